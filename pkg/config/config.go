@@ -1,0 +1,111 @@
+// Package config reads treeline.yml and resolves it into tables, views and topics.
+package config
+
+import "errors"
+
+// Config is a checked configuration. docs/configuration.md describes each key.
+type Config struct {
+	Name        string     `yaml:"name"`
+	Postgres    Server     `yaml:"postgres"`
+	Kafka       Kafka      `yaml:"kafka"`
+	ClickHouse  Server     `yaml:"clickhouse"`
+	HTTP        HTTP       `yaml:"http"`
+	StateDir    string     `yaml:"state_dir"`
+	MaxRowBytes int        `yaml:"max_row_bytes"`
+	Snapshot    Snapshot   `yaml:"snapshot"`
+	Tables      []Table    `yaml:"tables"`
+	Hierarchy   *Hierarchy `yaml:"hierarchy"`
+
+	// Views holds the hierarchy's views, after the one behind namespace_traversal_paths.
+	Views []View `yaml:"-"`
+
+	unset map[System]error // variables that only some commands need
+}
+
+// Server says where a database is.
+type Server struct {
+	URL string `yaml:"url"`
+}
+
+// Kafka says where the brokers are, and how new topics are laid out.
+type Kafka struct {
+	Brokers           []string `yaml:"brokers"`
+	Partitions        int32    `yaml:"partitions"`
+	ReplicationFactor int16    `yaml:"replication_factor"`
+	SchemaRegistry    string   `yaml:"schema_registry"`
+}
+
+// HTTP says where to serve.
+type HTTP struct {
+	Listen string `yaml:"listen"`
+}
+
+// Snapshot limits the reading of existing rows.
+type Snapshot struct {
+	RowsPerSecond int `yaml:"rows_per_second"`
+}
+
+// Table is a replicated table.
+type Table struct {
+	Name    TableName             `yaml:"name"`
+	Columns []ColumnName          `yaml:"columns"`
+	Exclude []ColumnName          `yaml:"exclude"`
+	Types   map[ColumnName]string `yaml:"types"`
+}
+
+// Hierarchy describes the tree of namespaces.
+type Hierarchy struct {
+	Table        TableName  `yaml:"table"`
+	TraversalIDs ColumnName `yaml:"traversal_ids"`
+	Parent       ColumnName `yaml:"parent"`
+	Prefix       ColumnName `yaml:"prefix"`
+	Views        []View     `yaml:"views"`
+}
+
+// View files a table's rows under their namespaces' paths.
+type View struct {
+	Name      string           `yaml:"name"`
+	Table     TableName        `yaml:"table"`
+	Namespace ColumnName       `yaml:"namespace"`
+	Via       *Via             `yaml:"via"`
+	Exclude   []ColumnName     `yaml:"exclude"`
+	Arrays    map[string]Array `yaml:"arrays"`
+}
+
+// Via is a table between a view's rows and their namespaces.
+type Via struct {
+	Table     TableName  `yaml:"table"`
+	Namespace ColumnName `yaml:"namespace"`
+}
+
+// Array gathers a column of a link table onto the rows that the links point at.
+type Array struct {
+	Table  TableName  `yaml:"table"`
+	Parent ColumnName `yaml:"parent"`
+	Value  ColumnName `yaml:"value"`
+	// Where keeps the links whose columns have these values. A nil value stands for NULL.
+	Where map[ColumnName]*string `yaml:"where"`
+}
+
+// PathsView is the built-in view of each namespace's own path.
+const PathsView = "namespace_traversal_paths"
+
+// System is a server that a command talks to.
+type System string
+
+// The systems, by their keys in the file.
+const (
+	PostgresSystem   System = "postgres"
+	KafkaSystem      System = "kafka"
+	ClickHouseSystem System = "clickhouse"
+)
+
+type invalid struct{ error }
+
+// Invalid marks err as a fault in the configuration or the command line.
+func Invalid(err error) error { return invalid{err} }
+
+// IsInvalid reports whether err went through Invalid.
+func IsInvalid(err error) bool { return errors.As(err, new(invalid)) }
+
+func (e invalid) Unwrap() error { return e.error }

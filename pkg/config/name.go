@@ -1,0 +1,79 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// TableName is a table's schema and name as the catalog spells them.
+type TableName struct{ Schema, Table string }
+
+const identifier = `"(?:[^"]|"")+"|[^".\s]+`
+
+var (
+	qualified = regexp.MustCompile(`^(?:(` + identifier + `)\.)?(` + identifier + `)$`)
+	quoted    = regexp.MustCompile(`^"(?:[^"]|"")+"$`)
+	plain     = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+)
+
+// ParseTableName reads a name as SQL does, with "public" as the default schema.
+func ParseTableName(s string) (TableName, error) {
+	m := qualified.FindStringSubmatch(strings.TrimSpace(s))
+	if m == nil {
+		return TableName{}, fmt.Errorf(`%q is not a table name; write table or schema.table, and put double quotes around odd names, as in '"Odd Name"'`, s)
+	}
+	if m[1] == "" {
+		m[1] = "public"
+	}
+	return TableName{fold(m[1]), fold(m[2])}, nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (n *TableName) UnmarshalText(text []byte) (err error) {
+	*n, err = ParseTableName(string(text))
+	return err
+}
+
+// String gives the form that ParseTableName reads.
+func (n TableName) String() string { return display(n.Schema) + "." + display(n.Table) }
+
+// SQL quotes the name for PostgreSQL.
+func (n TableName) SQL() string { return Quote(n.Schema) + "." + Quote(n.Table) }
+
+// Quote quotes an identifier for PostgreSQL.
+func Quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
+func display(name string) string {
+	if plain.MatchString(name) {
+		return name
+	}
+	return Quote(name)
+}
+
+// fold gives the name that PostgreSQL reads in an identifier.
+func fold(s string) string {
+	if quoted.MatchString(s) {
+		return strings.ReplaceAll(s[1:len(s)-1], `""`, `"`)
+	}
+	return strings.Map(func(r rune) rune {
+		if r >= 'A' && r <= 'Z' {
+			return r + 'a' - 'A'
+		}
+		return r
+	}, s)
+}
+
+// ColumnName names a column, either exactly or as SQL would.
+type ColumnName string
+
+// Matches reports whether n stands for any of the names.
+func (n ColumnName) Matches(names ...string) bool {
+	return slices.Contains(names, string(n)) || slices.Contains(names, fold(string(n)))
+}
+
+// AnyMatches reports whether an entry of list stands for any of the names.
+func AnyMatches(list []ColumnName, names ...string) bool {
+	return slices.ContainsFunc(list, func(n ColumnName) bool { return n.Matches(names...) })
+}

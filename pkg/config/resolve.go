@@ -1,0 +1,100 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"treeline/pkg/column"
+)
+
+var (
+	pipelineName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+	viewName     = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,99}$`)
+)
+
+const (
+	maxTopicName = 249
+	// Kafka's brokers refuse requests over 100 MiB by default, and a view's row may be larger than its source.
+	maxRowBytes = 64 << 20
+)
+
+// resolve fills in what follows from the file, and reports all that is wrong with it.
+func (c *Config) resolve() error {
+	c.Kafka.Brokers = strings.FieldsFunc(strings.Join(c.Kafka.Brokers, ","), func(r rune) bool { return r == ',' || r == ' ' })
+
+	var f faults
+	f.unless(pipelineName.MatchString(c.Name), "name %q also names the replication slot; use up to 63 lower-case letters, digits and underscores", c.Name)
+	f.unless(c.Kafka.Partitions >= 1 && c.Kafka.Partitions <= 256, "kafka.partitions is %d; use 1 to 256", c.Kafka.Partitions)
+	f.unless(c.Kafka.ReplicationFactor >= 1 || c.Kafka.ReplicationFactor == -1, "kafka.replication_factor is %d; use 1 or more, or leave it out", c.Kafka.ReplicationFactor)
+	f.unless(c.MaxRowBytes >= 1024 && c.MaxRowBytes <= maxRowBytes, "max_row_bytes is %d; use 1024 to %d", c.MaxRowBytes, maxRowBytes)
+	f.unless(c.Snapshot.RowsPerSecond >= 0, "snapshot.rows_per_second is negative; use 0 for no limit")
+	f.unless(c.StateDir != "", "state_dir is empty; name a directory, or leave it out")
+	f.unless(len(c.Tables) > 0, "tables is empty; list at least one table")
+	for i, t := range c.Tables {
+		f.unless(t.Name != TableName{}, "entry %d of tables has no name; add one", i+1)
+		f.unless(t.Columns == nil || t.Exclude == nil, "table %s has both columns and exclude; keep one", t.Name)
+		f.unless(t.Columns == nil || len(t.Columns) > 0, "table %s has an empty list of columns; list them, or leave the key out", t.Name)
+		for name, override := range t.Types {
+			_, err := column.ParseType(override)
+			f.unless(err == nil, "table %s, types.%s: %v", t.Name, name, err)
+		}
+	}
+	if c.Hierarchy != nil {
+		c.resolveHierarchy(&f)
+	}
+	if len(f) == 0 {
+		c.checkNames(&f)
+	}
+	return errors.Join(f...)
+}
+
+func (c *Config) resolveHierarchy(f *faults) {
+	h := c.Hierarchy
+	listed := func(where string, name TableName) {
+		f.unless(name != TableName{}, "%s has no table; add one", where)
+		f.unless(name == TableName{} || slices.ContainsFunc(c.Tables, func(t Table) bool { return t.Name == name }),
+			"%s reads %s, which is not replicated; add it to tables", where, name)
+	}
+	listed("hierarchy", h.Table)
+	f.unless((h.TraversalIDs == "") != (h.Parent == ""), "hierarchy needs either traversal_ids or parent; give exactly one")
+	for _, v := range h.Views {
+		where := "view " + v.Name
+		f.unless(viewName.MatchString(v.Name), "view name %q is not usable; start with a letter, and use up to 100 letters, digits and underscores", v.Name)
+		listed(where, v.Table)
+		f.unless(v.Namespace != "", "%s has no namespace; name the column that points at the namespace", where)
+		if v.Via != nil {
+			listed(where+", via", v.Via.Table)
+			f.unless(v.Via.Namespace != "", "%s, via has no namespace; name the column that points at the namespace", where)
+		}
+		f.unless(len(v.Arrays) <= 100, "%s has %d arrays; use at most 100", where, len(v.Arrays))
+		for name, a := range v.Arrays {
+			listed(where+", array "+name, a.Table)
+			f.unless(a.Parent != "" && a.Value != "", "%s, array %s needs both parent and value; name the two columns", where, name)
+		}
+	}
+	c.Views = append([]View{{Name: PathsView, Table: h.Table}}, h.Views...)
+}
+
+// checkNames refuses two targets with one ClickHouse table or one topic. Kafka takes "." and "_" for the same.
+func (c *Config) checkNames(f *faults) {
+	flat := func(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
+	tables, topics := map[string]string{"treeline_offsets": "the ledger"}, map[string]string{}
+	for _, t := range c.Targets() {
+		table, topic := tables[t.Table], topics[flat(t.Topic)]
+		f.unless(table == "", "%s and %s would both fill the ClickHouse table %s; remove or rename one", table, t.Name, t.Table)
+		f.unless(topic == "" || table != "", "%s and %s would both use the topic %s; remove or rename one", topic, t.Name, t.Topic)
+		f.unless(len(t.Topic) <= maxTopicName && !strings.HasPrefix(t.Topic, c.ChangelogTopic("")), "%s cannot have the topic %s; rename it", t.Name, t.Topic)
+		tables[t.Table], topics[flat(t.Topic)] = t.Name, t.Name
+	}
+}
+
+type faults []error
+
+func (f *faults) unless(ok bool, format string, args ...any) {
+	if !ok {
+		*f = append(*f, fmt.Errorf(format, args...))
+	}
+}

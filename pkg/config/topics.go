@@ -1,0 +1,82 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Target is a topic together with the ClickHouse table that it fills.
+type Target struct {
+	// Name is what commands and reports call it: the source table's name, or the view's.
+	Name  string
+	Topic string
+	Table string
+	View  bool
+}
+
+// Targets lists the tables, then the views.
+func (c *Config) Targets() []Target {
+	var targets []Target
+	for _, t := range c.Tables {
+		table := "siphon_" + t.Name.Table
+		if t.Name.Schema != "public" {
+			table = "siphon_" + t.Name.Schema + "_" + t.Name.Table
+		}
+		targets = append(targets, Target{Name: t.Name.String(), Topic: c.TableTopic(t.Name), Table: table})
+	}
+	for _, v := range c.Views {
+		targets = append(targets, Target{Name: v.Name, Topic: c.ViewTopic(v.Name), Table: v.Name, View: true})
+	}
+	return targets
+}
+
+// Inputs lists the tables that a view reads, each once.
+func (c *Config) Inputs(v View) []TableName {
+	all := []TableName{v.Table, c.Hierarchy.Table}
+	if v.Via != nil {
+		all = append(all, v.Via.Table)
+	}
+	for _, name := range slices.Sorted(maps.Keys(v.Arrays)) {
+		all = append(all, v.Arrays[name].Table)
+	}
+	var inputs []TableName
+	for _, name := range all {
+		if !slices.Contains(inputs, name) {
+			inputs = append(inputs, name)
+		}
+	}
+	return inputs
+}
+
+var notInTopic = regexp.MustCompile(`[^A-Za-z0-9._-]`)
+
+// TableTopic names a table's topic. A character that Kafka refuses becomes a dash and its bytes in hex.
+func (c *Config) TableTopic(n TableName) string {
+	return notInTopic.ReplaceAllStringFunc(c.Name+"."+n.Schema+"."+n.Table, func(s string) string { return fmt.Sprintf("-%x", s) })
+}
+
+// ViewTopic names a view's topic.
+func (c *Config) ViewTopic(view string) string { return c.Name + "." + view }
+
+// ChangelogTopic holds the enricher's state for a view.
+func (c *Config) ChangelogTopic(view string) string { return c.Name + "._changelog." + view }
+
+// ChangelogView is the inverse of ChangelogTopic.
+func (c *Config) ChangelogView(topic string) (view string, ok bool) {
+	return strings.CutPrefix(topic, c.ChangelogTopic(""))
+}
+
+// CheckpointTopic holds the producer's state.
+func (c *Config) CheckpointTopic() string { return c.Name + "._checkpoint" }
+
+// SchemaTopic holds the Avro schemas, unless there is a schema registry.
+func (c *Config) SchemaTopic() string { return c.Name + "._schemas" }
+
+// ControlTopic holds requests to the services, and their reports.
+func (c *Config) ControlTopic() string { return c.Name + "._control" }
+
+// DeadLetterTopic names the rows that were set aside.
+func (c *Config) DeadLetterTopic() string { return c.Name + "._dead_letters" }

@@ -1,0 +1,160 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+	"treeline/pkg/service"
+	"treeline/schemas"
+)
+
+// Request asks the producer to read a table again, or the enricher to rebuild a view.
+type Request struct {
+	// At is the source's time of asking. The owner remembers the last one that it took up.
+	At event.Version `json:"at"`
+	// All says that every table was asked for, which allows the producer to replace its slot.
+	All  bool `json:"all"`
+	Rate int  `json:"rate"`
+}
+
+// Report says what holds a stage up.
+type Report struct {
+	Text string `json:"text"`
+	// AsOf is a source time at which the stage needed an operator. It is 0 for an error that may pass.
+	AsOf event.Version `json:"as_of"`
+	// Gap says that a snapshot mends it.
+	Gap bool `json:"gap"`
+}
+
+// Error lets a stage stop with a report.
+func (r Report) Error() string { return r.Text }
+
+// Stage is a service that reports.
+type Stage string
+
+// The stages.
+const (
+	Producer Stage = "producer"
+	Enricher Stage = "enricher"
+	Consumer Stage = "consumer"
+)
+
+// Subject is what a report is about. Target is "" for the stage as a whole.
+type Subject struct {
+	Stage  Stage
+	Target string
+}
+
+const (
+	requestPrefix = "request/"
+	reportPrefix  = "report/"
+)
+
+var (
+	requests = newCodec[Request](schemas.Request)
+	reports  = newCodec[Report](schemas.Report)
+)
+
+// Board is the control topic. It is safe for concurrent use.
+type Board struct {
+	cluster *kafka.Cluster
+	topic   string
+	mu      sync.Mutex
+	records *kafka.Map
+	cleared sync.Map // the Subjects that are known to have no report
+}
+
+// NewBoard connects on first use.
+func NewBoard(c *config.Config, cluster *kafka.Cluster) *Board {
+	return &Board{cluster: cluster, topic: c.ControlTopic(), records: cluster.Map(c.ControlTopic())}
+}
+
+// Close stops reading.
+func (b *Board) Close() { b.records.Close() }
+
+// Read returns the last request for each target, and the reports that stand.
+func (b *Board) Read(ctx context.Context) (map[string]Request, map[Subject]Report, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err := b.records.Sync(ctx); err != nil {
+		return nil, nil, err
+	}
+	asked, reported := map[string]Request{}, map[Subject]Report{}
+	for key, value := range b.records.Values {
+		if target, ok := strings.CutPrefix(key, requestPrefix); ok {
+			r, err := requests.decode(key, value)
+			if err != nil {
+				return nil, nil, err
+			}
+			asked[target] = *r
+		} else if subject, ok := strings.CutPrefix(key, reportPrefix); ok {
+			r, err := reports.decode(key, value)
+			if err != nil {
+				return nil, nil, err
+			}
+			stage, target, _ := strings.Cut(subject, "/")
+			reported[Subject{Stage(stage), target}] = *r
+		}
+	}
+	return asked, reported, nil
+}
+
+// Ask stores a request. It stands until the owner takes it up, whenever that starts.
+func (b *Board) Ask(ctx context.Context, target string, r Request) error {
+	value, err := requests.encode(&r)
+	if err != nil {
+		return err
+	}
+	return b.put(ctx, requestPrefix+target, value)
+}
+
+// Report stores a report, or withdraws the subject's if r has no text.
+func (b *Board) Report(ctx context.Context, about Subject, r Report) error {
+	key := reportPrefix + string(about.Stage) + "/" + about.Target
+	if r.Text != "" {
+		b.cleared.Delete(about)
+		value, err := reports.encode(&r)
+		if err != nil {
+			return err
+		}
+		return b.put(ctx, key, value)
+	}
+	if _, already := b.cleared.Load(about); already {
+		return nil
+	}
+	err := b.put(ctx, key, nil)
+	if err == nil {
+		b.cleared.Store(about, true)
+	}
+	return err
+}
+
+func (b *Board) put(ctx context.Context, key string, value []byte) error {
+	if _, err := b.cluster.Ensure(ctx, kafka.State, b.topic); err != nil {
+		return err
+	}
+	return b.cluster.Put(ctx, b.topic, key, value)
+}
+
+// Reporting wraps run so that the error which stops it is also put on the board, if Kafka can be reached.
+func (b *Board) Reporting(about Subject, run func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := run(ctx)
+		if err != nil && ctx.Err() == nil && !service.IsFatal(err) {
+			r, ok := errors.AsType[Report](err)
+			if !ok {
+				r = Report{Text: err.Error()}
+			}
+			brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+			defer cancel()
+			_ = b.Report(brief, about, r) // the log has it either way
+		}
+		return err
+	}
+}

@@ -1,0 +1,81 @@
+package control
+
+import (
+	"context"
+	"strings"
+
+	"github.com/jackc/pglogrepl"
+
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+	"treeline/pkg/tracking"
+	"treeline/schemas"
+)
+
+// Position says how much of the WAL is on the topics. It commits together with the events.
+type Position struct {
+	// System is the source's system identifier and database oid.
+	System      string `json:"system"`
+	Publication uint32 `json:"publication"`
+	// End is where the last whole transaction ended, or 0 before there is a slot. The slot is
+	// never confirmed past the stored End: PostgreSQL could recycle WAL that Kafka never got.
+	End pglogrepl.LSN `json:"end"`
+	// Commit and CommitTime identify the last transaction that was begun. It is whole if Commit is before End.
+	Commit     pglogrepl.LSN `json:"commit"`
+	CommitTime event.Version `json:"commit_time"`
+	// Sent counts that transaction's changes which have been dealt with.
+	Sent    int64         `json:"sent"`
+	Version event.Version `json:"version"`
+	// Gap records a gap that only the stream could show.
+	Gap string `json:"gap"`
+}
+
+// Checkpoint is the producer's whole state.
+type Checkpoint struct {
+	// Position is nil before the first start.
+	Position *Position
+	// Tables includes those that have left the configuration.
+	Tables map[string]*tracking.Table
+}
+
+const (
+	positionKey = "position"
+	tablePrefix = "table/"
+)
+
+var (
+	positions = newCodec[Position](schemas.Position)
+	tables    = newCodec[tracking.Table](schemas.Table)
+)
+
+// ReadCheckpoint reads the last committed checkpoint from a map of its topic.
+func ReadCheckpoint(ctx context.Context, m *kafka.Map) (*Checkpoint, error) {
+	if err := m.Sync(ctx); err != nil {
+		return nil, err
+	}
+	c := &Checkpoint{Tables: map[string]*tracking.Table{}}
+	for key, value := range m.Values {
+		var err error
+		if name, isTable := strings.CutPrefix(key, tablePrefix); isTable {
+			c.Tables[name], err = tables.decode(key, value)
+		} else if key == positionKey {
+			c.Position, err = positions.decode(key, value)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// PositionRecord returns the key and value that store p.
+func PositionRecord(p *Position) (key, value []byte, err error) {
+	value, err = positions.encode(p)
+	return []byte(positionKey), value, err
+}
+
+// TableRecord returns the key and value that store t.
+func TableRecord(t *tracking.Table) (key, value []byte, err error) {
+	value, err = tables.encode(t)
+	return []byte(tablePrefix + t.Name), value, err
+}

@@ -1,0 +1,47 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+)
+
+// DeadLetter names a row that could not be delivered. It holds no value but the key's, and
+// is stored as JSON, for people to read. A tombstone follows once the row is delivered or gone.
+type DeadLetter struct {
+	Format int    `json:"format"`
+	Table  string `json:"table"`
+	// Key reads like id=7.
+	Key     string        `json:"key"`
+	Cause   string        `json:"cause"`
+	Version event.Version `json:"version"`
+}
+
+// DeadLetterKey returns the record key of a row's dead letter.
+func DeadLetterKey(table, key string) []byte { return []byte(table + " " + key) }
+
+// Value returns the record's value.
+func (d DeadLetter) Value() []byte {
+	d.Format = 1
+	value, _ := json.Marshal(d) // strings and numbers cannot fail
+	return value
+}
+
+// ReadDeadLetters reads the letters that stand from a map of their topic.
+func ReadDeadLetters(ctx context.Context, m *kafka.Map) ([]DeadLetter, error) {
+	if err := m.Sync(ctx); err != nil {
+		return nil, err
+	}
+	var letters []DeadLetter
+	for _, value := range m.Values {
+		var d DeadLetter
+		if err := json.Unmarshal(value, &d); err != nil {
+			return nil, fmt.Errorf("read a dead letter: %w", err)
+		}
+		letters = append(letters, d)
+	}
+	return letters, nil
+}

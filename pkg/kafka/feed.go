@@ -1,0 +1,177 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Feed reads committed records into a queue for each partition. A queue that
+// its reader leaves full is not fetched, so partitions can wait for each other in bounded memory.
+type Feed struct {
+	// Queues follows the order of the topics, then of their partitions.
+	Queues []*Queue
+
+	cluster *Cluster
+	client  *kgo.Client
+	topics  []Topic
+	first   map[string]int // each topic's first queue
+	heard   time.Time
+}
+
+// Queue is what has been fetched of one partition and not yet taken.
+type Queue struct {
+	Topic     string
+	Partition int32
+	// Next is the offset after all that was taken.
+	Next int64
+	// End is where the partition ended when the feed was opened.
+	End int64
+	// Lost says that records at the requested offset had been deleted. Next starts after them.
+	Lost bool
+
+	records []*kgo.Record
+	bytes   int
+	paused  bool
+}
+
+// ErrRewound reports a partition that ends before the position which its reader had reached.
+var ErrRewound = errors.New("the broker has lost records that were already read")
+
+const (
+	fetchBytes = 1 << 20
+	// A topic that was deleted falls silent, so silence makes the feed check its topics.
+	silence = 3 * time.Second
+)
+
+// OpenFeed starts reading each partition at the offset that from gives.
+func (c *Cluster) OpenFeed(ctx context.Context, from func(t Topic, partition int32) int64, topics ...Topic) (*Feed, error) {
+	f := &Feed{cluster: c, topics: topics, first: map[string]int{}, heard: time.Now()}
+	starts, err := offsets(ctx, c.Admin.ListStartOffsets, f.names()...)
+	if err != nil {
+		return nil, err
+	}
+	ends, err := offsets(ctx, c.Admin.ListEndOffsets, f.names()...)
+	if err != nil {
+		return nil, err
+	}
+	positions := map[string]map[int32]kgo.Offset{}
+	for _, t := range topics {
+		f.first[t.Name], positions[t.Name] = len(f.Queues), map[int32]kgo.Offset{}
+		for p := range t.Partitions {
+			wanted, start := from(t, p), starts[t.Name][p].Offset
+			q := &Queue{Topic: t.Name, Partition: p, Next: max(wanted, start), End: ends[t.Name][p].Offset, Lost: wanted < start}
+			if q.Next > q.End {
+				return nil, fmt.Errorf("topic %s, partition %d ends at offset %d, before %d: %w", t.Name, p, q.End, q.Next, ErrRewound)
+			}
+			f.Queues, positions[t.Name][p] = append(f.Queues, q), kgo.NewOffset().At(q.Next)
+		}
+	}
+	f.client, err = c.newClient(
+		kgo.ConsumePartitions(positions),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // the default skips what was lost
+		kgo.KeepControlRecords(),                    // commit markers take offsets; without them Next never reaches End
+		kgo.FetchMaxBytes(2*fetchBytes),
+		kgo.FetchMaxPartitionBytes(fetchBytes),
+		kgo.FetchMaxWait(250*time.Millisecond), // also how long a partition can wait to be resumed
+	)
+	return f, err
+}
+
+func (f *Feed) names() []string {
+	names := make([]string, len(f.topics))
+	for i, t := range f.topics {
+		names[i] = t.Name
+	}
+	return names
+}
+
+// Poll waits up to the given time for records, and reports whether any came.
+func (f *Feed) Poll(ctx context.Context, wait time.Duration) (bool, error) {
+	for _, q := range f.Queues {
+		if full := q.bytes > fetchBytes; full != q.paused {
+			q.paused = full
+			if partition := (map[string][]int32{q.Topic: {q.Partition}}); full {
+				f.client.PauseFetchPartitions(partition)
+			} else {
+				f.client.ResumeFetchPartitions(partition)
+			}
+		}
+	}
+	limited, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	fetches := f.client.PollFetches(limited)
+	if ctx.Err() != nil {
+		return false, context.Cause(ctx)
+	}
+	for _, e := range fetches.Errors() {
+		if !errors.Is(e.Err, context.DeadlineExceeded) {
+			return false, fmt.Errorf("read topic %s, partition %d: %w", e.Topic, e.Partition, e.Err)
+		}
+	}
+	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+		if len(p.Records) == 0 {
+			return
+		}
+		q := f.Queues[f.first[p.Topic]+int(p.Partition)]
+		q.records = append(q.records, p.Records...)
+		for _, r := range p.Records {
+			q.bytes += weight(r)
+		}
+	})
+	if fetches.NumRecords() > 0 {
+		f.heard = time.Now()
+		return true, nil
+	}
+	if time.Since(f.heard) > silence {
+		f.heard = time.Now()
+		return false, f.Check(ctx)
+	}
+	return false, nil
+}
+
+// Check fails if a topic was deleted, created again or given more partitions.
+func (f *Feed) Check(ctx context.Context) error {
+	now, err := f.cluster.Describe(ctx, f.names()...)
+	if err != nil {
+		return err
+	}
+	for _, t := range f.topics {
+		if now[t.Name] != t {
+			return fmt.Errorf("topic %s was deleted or changed", t.Name)
+		}
+	}
+	return nil
+}
+
+// Close stops fetching.
+func (f *Feed) Close() { f.client.Close() }
+
+func weight(r *kgo.Record) int { return len(r.Key) + len(r.Value) + 200 }
+
+// Peek returns the next record below the given offset, or nil. It takes the commit markers on its way.
+func (q *Queue) Peek(below int64) *kgo.Record {
+	for len(q.records) > 0 {
+		r := q.records[0]
+		if r.Offset >= below {
+			q.Next = below // anything in between was aborted or compacted away
+			return nil
+		}
+		if !r.Attrs.IsControl() {
+			return r
+		}
+		q.Take()
+	}
+	return nil
+}
+
+// Take removes the record that Peek returned.
+func (q *Queue) Take() {
+	r := q.records[0]
+	q.Next, q.bytes = r.Offset+1, q.bytes-weight(r)
+	q.records[0], q.records = nil, q.records[1:]
+}

@@ -1,0 +1,174 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"treeline/pkg/service"
+)
+
+// Member is one generation of membership in a group.
+type Member struct {
+	cluster    *Cluster
+	client     *kgo.Client
+	group, id  string
+	generation int32
+}
+
+// Share divides whole topics among the processes that call it with the same
+// group. It runs work for each topic that this process owns, and cancels it when
+// the topic moves. It returns when ctx ends or work fails.
+func (c *Cluster) Share(ctx context.Context, log *slog.Logger, group string, topics []string, work func(ctx context.Context, topic string, m *Member) error) error {
+	if _, err := c.Ensure(ctx, Data, topics...); err != nil {
+		return err
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+
+	// The client calls these two one at a time.
+	var running sync.WaitGroup
+	cancel := func() {}
+	stop := func(context.Context, *kgo.Client, map[string][]int32) { cancel(); running.Wait() }
+	start := func(_ context.Context, client *kgo.Client, owned map[string][]int32) {
+		m := &Member{cluster: c, client: client, group: group}
+		m.id, m.generation = client.GroupMetadata()
+		owning, end := context.WithCancel(ctx)
+		cancel = end
+		log.Info("joined the group", "group", group, "topics", slices.Sorted(maps.Keys(owned)))
+		for topic := range owned {
+			running.Go(func() {
+				if err := work(owning, topic, m); err != nil {
+					fail(err)
+				}
+			})
+		}
+	}
+
+	// The connection ends shortly after ctx, so that leaving the group cannot hang on a broker that is gone.
+	connection, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer hangUp()
+	client, err := c.newClient(
+		kgo.WithContext(connection), kgo.ConsumerGroup(group), kgo.Balancers(wholeTopics{kgo.RangeBalancer()}), kgo.DisableAutoCommit(),
+		// The brokers' minimum, and how long a killed member keeps its topics.
+		kgo.SessionTimeout(6*time.Second), kgo.HeartbeatInterval(500*time.Millisecond), kgo.MetadataMaxAge(5*time.Second),
+		kgo.OnPartitionsAssigned(start), kgo.OnPartitionsRevoked(stop), kgo.OnPartitionsLost(stop),
+	)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		fail(nil)
+		time.AfterFunc(2*time.Second, hangUp)
+		client.Close()
+		running.Wait()
+	}()
+	client.PauseFetchTopics(topics...) // this client only holds the membership; each owner reads with a Feed
+	client.AddConsumeTopics(topics...)
+
+	for ctx.Err() == nil {
+		interval, done := context.WithTimeout(ctx, 3*time.Second)
+		err := client.PollFetches(interval).Err()
+		<-interval.Done()
+		done()
+		if err == nil || errors.Is(err, interval.Err()) {
+			_, err = c.Ensure(ctx, Data, topics...) // nobody owns a deleted topic, so nobody else would notice
+		}
+		if err != nil && ctx.Err() == nil {
+			log.Warn("group membership is in doubt", "group", group, "error", err)
+		}
+	}
+	if err := context.Cause(ctx); service.IsFatal(err) {
+		return err
+	}
+	return nil
+}
+
+// wholeTopics gives all of a topic's partitions to one member, the least busy of those that want it.
+type wholeTopics struct{ kgo.GroupBalancer }
+
+func (wholeTopics) ProtocolName() string { return "whole-topics" }
+
+func (w wholeTopics) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.GroupMemberBalancer, map[string]struct{}, error) {
+	b, err := kgo.NewConsumerBalancer(w, members)
+	if err != nil {
+		return nil, nil, err
+	}
+	return b, b.MemberTopics(), nil
+}
+
+func (wholeTopics) Balance(b *kgo.ConsumerBalancer, partitions map[string]int32) kgo.IntoSyncAssignment {
+	plan, owned := b.NewPlan(), map[string]int{}
+	for _, topic := range slices.Sorted(maps.Keys(b.MemberTopics())) {
+		var owner *kmsg.JoinGroupResponseMember
+		b.EachMember(func(m *kmsg.JoinGroupResponseMember, wants *kmsg.ConsumerMemberMetadata) {
+			if slices.Contains(wants.Topics, topic) && (owner == nil || owned[m.MemberID] < owned[owner.MemberID]) {
+				owner = m
+			}
+		})
+		owned[owner.MemberID]++
+		for p := range partitions[topic] {
+			plan.AddPartition(owner, topic, p)
+		}
+	}
+	return plan
+}
+
+// Offset is a partition's committed offset and the note stored with it.
+type Offset struct {
+	At   int64
+	Note string
+}
+
+// Commit stores an offset for each of a topic's partitions, all or none. The broker refuses a former owner.
+func (m *Member) Commit(ctx context.Context, topic Topic, offsets []Offset) error {
+	t := kmsg.NewOffsetCommitRequestTopic()
+	t.Topic, t.TopicID = topic.Name, topic.rawID()
+	for i, o := range offsets {
+		p := kmsg.NewOffsetCommitRequestTopicPartition()
+		p.Partition, p.Offset, p.Metadata = int32(i), o.At, &o.Note
+		t.Partitions = append(t.Partitions, p)
+	}
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.MemberID, request.Generation, request.Topics = m.group, m.id, m.generation, []kmsg.OffsetCommitRequestTopic{t}
+	response, err := request.RequestWith(ctx, m.client)
+	if err == nil {
+		for _, t := range response.Topics {
+			for _, p := range t.Partitions {
+				if p.ErrorCode != 0 {
+					err = kerr.ErrorForCode(p.ErrorCode)
+				}
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("commit offsets of topic %s in group %s: %w", topic.Name, m.group, err)
+	}
+	return nil
+}
+
+// Committed returns what Commit last stored for each partition.
+func (m *Member) Committed(ctx context.Context, topic Topic) ([]Offset, error) {
+	fetched, err := m.cluster.Admin.FetchOffsetsForTopics(ctx, m.group, topic.Name)
+	if err == nil {
+		err = fetched.Error()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read offsets of topic %s in group %s: %w", topic.Name, m.group, err)
+	}
+	offsets := make([]Offset, topic.Partitions)
+	for p := range topic.Partitions {
+		o := fetched[topic.Name][p]
+		offsets[p] = Offset{At: o.At, Note: o.Metadata}
+	}
+	return offsets, nil
+}

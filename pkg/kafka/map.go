@@ -1,0 +1,74 @@
+package kafka
+
+import (
+	"bytes"
+	"context"
+	"math"
+	"time"
+)
+
+// Map is a small compacted topic with one partition, read into memory.
+type Map struct {
+	// Values holds each key's last committed value, as of the last Sync.
+	Values map[string][]byte
+
+	cluster *Cluster
+	topic   string
+	feed    *Feed
+}
+
+// Map returns an empty map that Sync fills.
+func (c *Cluster) Map(topic string) *Map { return &Map{cluster: c, topic: topic} }
+
+// Sync reads all that has been committed. A topic that does not exist is empty.
+func (m *Map) Sync(ctx context.Context) error {
+	err := m.sync(ctx)
+	if err != nil {
+		m.Close()
+	}
+	return err
+}
+
+func (m *Map) sync(ctx context.Context) error {
+	topics, err := m.cluster.Describe(ctx, m.topic)
+	if err != nil {
+		return err
+	}
+	topic, exists := topics[m.topic]
+	if m.feed == nil || m.feed.topics[0] != topic {
+		m.Close()
+		m.Values = map[string][]byte{}
+		if !exists {
+			return nil
+		}
+		if m.feed, err = m.cluster.OpenFeed(ctx, func(Topic, int32) int64 { return 0 }, topic); err != nil {
+			return err
+		}
+	}
+	ends, err := offsets(ctx, m.cluster.Admin.ListCommittedOffsets, m.topic)
+	if err != nil {
+		return err
+	}
+	for q := m.feed.Queues[0]; q.Next < ends[m.topic][0].Offset; {
+		if _, err := m.feed.Poll(ctx, time.Second); err != nil {
+			return err
+		}
+		for r := q.Peek(math.MaxInt64); r != nil; r = q.Peek(math.MaxInt64) {
+			if r.Value == nil {
+				delete(m.Values, string(r.Key))
+			} else {
+				m.Values[string(r.Key)] = bytes.Clone(r.Value)
+			}
+			q.Take()
+		}
+	}
+	return nil
+}
+
+// Close stops reading. Values stays, and a later Sync starts over.
+func (m *Map) Close() {
+	if m.feed != nil {
+		m.feed.Close()
+		m.feed = nil
+	}
+}

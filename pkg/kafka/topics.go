@@ -1,0 +1,159 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"treeline/pkg/service"
+)
+
+// Topic is a topic as it exists now.
+type Topic struct {
+	Name string
+	// ID tells the topic from an earlier one of the same name.
+	ID         string
+	Partitions int32
+}
+
+// Layout is the way that a topic is created.
+type Layout int
+
+const (
+	// Data is for a table's or a view's events.
+	Data Layout = iota
+	// State is for a small map that is read whole, so it is compacted early.
+	State
+	// Changelog is for a store's writes. Its start can be cut off, but never expires.
+	Changelog
+)
+
+// maxBatchBytes leaves room for a view's row, which adds a path and arrays to the largest source row.
+func (c *Cluster) maxBatchBytes() int { return c.config.MaxRowBytes + 4<<20 }
+
+func (c *Cluster) settings(layout Layout) (partitions int32, settings map[string]*string) {
+	settings = map[string]*string{"cleanup.policy": new("compact"), "max.message.bytes": new(strconv.Itoa(c.maxBatchBytes()))}
+	switch layout {
+	case Data:
+		return c.config.Kafka.Partitions, settings
+	case State:
+		settings["segment.ms"] = new("600000")
+	case Changelog:
+		settings["cleanup.policy"], settings["retention.ms"], settings["retention.bytes"] = new("compact,delete"), new("-1"), new("-1")
+	}
+	return 1, settings
+}
+
+// Describe returns those of the topics that exist and have leaders.
+func (c *Cluster) Describe(ctx context.Context, names ...string) (map[string]Topic, error) {
+	details, err := c.Admin.ListTopics(ctx, names...)
+	if err != nil {
+		return nil, c.unreachable(err)
+	}
+	topics := map[string]Topic{}
+	for name, d := range details {
+		switch {
+		case errors.Is(d.Err, kerr.UnknownTopicOrPartition), errors.Is(d.Err, kerr.LeaderNotAvailable):
+		case d.Err != nil:
+			return nil, fmt.Errorf("describe topic %s: %w", name, d.Err)
+		default:
+			topics[name] = Topic{Name: name, ID: uuid.UUID(d.ID).String(), Partitions: int32(len(d.Partitions))}
+		}
+	}
+	return topics, nil
+}
+
+// Ensure creates the topics that are missing and returns them all.
+func (c *Cluster) Ensure(ctx context.Context, layout Layout, names ...string) (map[string]Topic, error) {
+	partitions, settings := c.settings(layout)
+	for {
+		topics, err := c.Describe(ctx, names...)
+		if err != nil {
+			return nil, err
+		}
+		var missing []string
+		for _, name := range names {
+			if _, ok := topics[name]; !ok {
+				missing = append(missing, name)
+			}
+		}
+		if missing == nil {
+			return topics, nil
+		}
+		created, err := c.Admin.CreateTopics(ctx, partitions, c.config.Kafka.ReplicationFactor, settings, missing...)
+		if err != nil {
+			return nil, c.unreachable(err)
+		}
+		for name, r := range created {
+			if r.Err == nil || errors.Is(r.Err, kerr.TopicAlreadyExists) {
+				continue
+			}
+			err := fmt.Errorf("create topic %s: %w %s", name, r.Err, r.ErrMessage)
+			if errors.Is(r.Err, kerr.InvalidTopicException) || errors.Is(r.Err, kerr.TopicAuthorizationFailed) {
+				return nil, service.Fatal(err)
+			}
+			return nil, err
+		}
+		if err := service.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// AdmitLargeRows raises the size limit of topics that were created under a smaller max_row_bytes.
+func (c *Cluster) AdmitLargeRows(ctx context.Context, names ...string) error {
+	described, err := c.Admin.DescribeTopicConfigs(ctx, names...)
+	if err != nil {
+		return c.unreachable(err)
+	}
+	for _, topic := range described {
+		for _, setting := range topic.Configs {
+			if limit, _ := strconv.Atoi(setting.MaybeValue()); setting.Key != "max.message.bytes" || limit >= c.maxBatchBytes() {
+				continue
+			}
+			change := []kadm.AlterConfig{{Name: setting.Key, Value: new(strconv.Itoa(c.maxBatchBytes()))}}
+			results, err := c.Admin.AlterTopicConfigs(ctx, change, topic.Name)
+			if err == nil && len(results) > 0 {
+				err = results[0].Err
+			}
+			if err != nil {
+				return fmt.Errorf("raise max.message.bytes of topic %s to %d: %w", topic.Name, c.maxBatchBytes(), err)
+			}
+		}
+	}
+	return nil
+}
+
+// offsets lists offsets with one of Admin's calls. It waits out a new topic's election.
+func offsets(ctx context.Context, list func(context.Context, ...string) (kadm.ListedOffsets, error), topics ...string) (kadm.ListedOffsets, error) {
+	for tries := 1; ; tries++ {
+		listed, err := list(ctx, topics...)
+		if err == nil {
+			err = listed.Error()
+		}
+		if err == nil {
+			return listed, nil
+		}
+		if tries == 10 || !kerr.IsRetriable(err) || service.Sleep(ctx, 100*time.Millisecond) != nil {
+			return nil, fmt.Errorf("list offsets of %v: %w", topics, err)
+		}
+	}
+}
+
+// IsEmpty reports whether nothing was ever written to the topics.
+func (c *Cluster) IsEmpty(ctx context.Context, topics map[string]Topic) (bool, error) {
+	ends, err := offsets(ctx, c.Admin.ListEndOffsets, slices.Collect(maps.Keys(topics))...)
+	empty := true
+	ends.Each(func(o kadm.ListedOffset) { empty = empty && o.Offset == 0 })
+	return empty, err
+}
+
+func (t Topic) rawID() [16]byte { return uuid.MustParse(t.ID) }

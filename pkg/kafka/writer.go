@@ -1,0 +1,122 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Writer writes in transactions. After any error the outcome of the open
+// transaction is unknown: close the Writer and start again from what is durable.
+type Writer struct {
+	ctx    context.Context
+	client *kgo.Client
+	began  time.Time // zero outside a transaction
+	// The client commits a transaction even if a record of it failed, so the first failure is kept.
+	failure atomic.Pointer[error]
+	done    func(*kgo.Record, error)
+
+	// Records and their bytes are cut from slabs, to allocate per thousand rows and not per row.
+	records []kgo.Record
+	bytes   []byte
+	last    *kgo.Record
+}
+
+// NewWriter fences every earlier writer with the same id, and settles the transaction that it left open.
+func (c *Cluster) NewWriter(ctx context.Context, id string) (*Writer, error) {
+	client, err := c.newClient(
+		kgo.WithContext(ctx),
+		kgo.TransactionalID(id),
+		kgo.TransactionTimeout(time.Minute),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		// Snappy cannot shrink data past about 21 to 1, which bounds what a reader's fetch inflates to.
+		kgo.ProducerBatchCompression(kgo.SnappyCompression()),
+		kgo.ProducerBatchMaxBytes(int32(c.maxBatchBytes())),
+		kgo.MaxBufferedBytes(c.maxBatchBytes()),
+		kgo.MaxBufferedRecords(20_000),
+		kgo.ProducerLinger(20*time.Millisecond),
+	)
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err := client.ProducerID(ctx); err != nil {
+		client.Close()
+		return nil, fmt.Errorf("take over Kafka transactions as %s: %w", id, err)
+	}
+	w := &Writer{ctx: ctx, client: client}
+	w.done = func(r *kgo.Record, err error) {
+		if err != nil {
+			w.fail(fmt.Errorf("write to topic %s: %w", r.Topic, err))
+		}
+	}
+	return w, nil
+}
+
+func (w *Writer) fail(err error) { w.failure.CompareAndSwap(nil, &err) }
+
+// Write copies a record into the open transaction, or a new one. It blocks
+// while the buffer is full. A nil value is a tombstone. Commit reports failures.
+func (w *Writer) Write(topic string, partition int32, key, value []byte) {
+	if w.began.IsZero() {
+		w.began = time.Now()
+		if err := w.client.BeginTransaction(); err != nil {
+			w.fail(fmt.Errorf("begin a Kafka transaction: %w", err))
+		}
+	}
+	if w.failure.Load() != nil {
+		return
+	}
+	if len(w.records) == 0 {
+		w.records = make([]kgo.Record, 512)
+	}
+	w.last, w.records = &w.records[0], w.records[1:]
+	w.last.Topic, w.last.Partition, w.last.Timestamp = topic, partition, w.began
+	w.last.Key, w.last.Value = w.keep(key), w.keep(value)
+	if len(value) > slabBytes/16 {
+		w.records = nil // a slab lives as long as its newest record, and so would this value
+	}
+	w.client.Produce(w.ctx, w.last, w.done)
+}
+
+const slabBytes = 256 << 10
+
+func (w *Writer) keep(b []byte) []byte {
+	if b == nil {
+		return nil
+	}
+	if w.bytes == nil || len(b) > len(w.bytes) {
+		w.bytes = make([]byte, max(len(b), slabBytes))
+	}
+	n := copy(w.bytes, b)
+	b, w.bytes = w.bytes[:n:n], w.bytes[n:]
+	return b
+}
+
+// Age says how long the transaction has been open; 0 if none is.
+func (w *Writer) Age() time.Duration {
+	if w.began.IsZero() {
+		return 0
+	}
+	return time.Since(w.began)
+}
+
+// Commit ends the open transaction and returns the offset of its last record.
+func (w *Writer) Commit() (int64, error) {
+	if err := w.client.Flush(w.ctx); err != nil {
+		return 0, fmt.Errorf("write to Kafka: %w", err)
+	}
+	if err := w.failure.Load(); err != nil {
+		return 0, *err
+	}
+	if err := w.client.EndTransaction(w.ctx, kgo.TryCommit); err != nil {
+		return 0, fmt.Errorf("commit a Kafka transaction: %w", err)
+	}
+	w.began = time.Time{}
+	return w.last.Offset, nil
+}
+
+// Close drops the open transaction. The next writer with this id aborts it.
+func (w *Writer) Close() { w.client.Close() }

@@ -1,0 +1,164 @@
+package postgres
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+)
+
+// Catalog is one consistent reading of all that describes the replicated tables.
+type Catalog struct {
+	// Now is the source's clock just before the reading.
+	Now         event.Version
+	Version     int
+	Encoding    string
+	Role        string
+	Standbys    string
+	Publication *Publication
+	Types       map[uint32]Type
+	Relations   []Relation
+}
+
+// Relation is a table, or something else that has a table's name.
+type Relation struct {
+	OID           uint32
+	Schema, Table string
+	Kind          string
+	// Slots is the highest attribute number ever given, to dropped columns too.
+	Slots    int
+	Estimate int64
+	Owner    string
+	// Owned, Reachable and HidesRows are about the connection's role.
+	Owned, Reachable, HidesRows bool
+	// Nested says that this is a partition of another relation in the Catalog.
+	Nested     bool
+	PrimaryKey []string
+	Deferrable bool
+	Attributes []Attribute
+	// Leaves hold the rows: the partitions, or the table itself.
+	Leaves []Leaf
+}
+
+// Attribute is a column that has not been dropped.
+type Attribute struct {
+	Number     int
+	Name       string
+	Type       uint32
+	Modifier   int32
+	Dimensions int
+	TypeName   string
+	NotNull    bool
+	Generated  string // "s" for stored, "v" for virtual
+	// Written is the transaction that last changed the column's definition.
+	Written  string
+	Readable bool
+	// Default is the oid of the default or generating expression.
+	Default uint32
+}
+
+// Leaf is a table that stores rows.
+type Leaf struct {
+	OID  uint32
+	Name string
+	// File changes when the rows are rewritten or truncated.
+	File uint32
+	// Attached changes when the partition is detached and attached again.
+	Attached string
+	Logged   bool
+	// Full and Identity say which columns of an old row reach the WAL.
+	Full     bool
+	Identity []string
+	// Missing holds the values that rows from before an ADD COLUMN have, as text.
+	Missing map[string][]byte
+}
+
+// Type is a row of pg_type.
+type Type struct {
+	Base       uint32
+	Modifier   int32
+	Dimensions int
+	Enum       bool
+	Element    uint32
+	// Parts lists the types that this one is made of.
+	Parts []uint32
+	// Spelling lists what the text of stored values depends on: an enum's labels, a composite's fields.
+	Spelling []string
+}
+
+//go:embed catalog.sql
+var catalogSQL string
+
+// ReadCatalog reads the configured tables, and the tables with the given oids under any name.
+func ReadCatalog(ctx context.Context, conn *pgx.Conn, c *config.Config, oids []uint32) (*Catalog, error) {
+	var schemas, names []string
+	for _, t := range c.Tables {
+		schemas, names = append(schemas, t.Name.Schema), append(names, t.Name.Table)
+	}
+	var catalog Catalog
+	if err := conn.QueryRow(ctx, catalogSQL, schemas, names, oids, c.Name).Scan(&catalog); err != nil {
+		return nil, fmt.Errorf("read PostgreSQL's catalog: %w", err)
+	}
+	return &catalog, nil
+}
+
+// Name returns the name that the relation has now.
+func (r *Relation) Name() config.TableName { return config.TableName{Schema: r.Schema, Table: r.Table} }
+
+// Partitioned reports whether the rows are in other tables.
+func (r *Relation) Partitioned() bool { return r.Kind == "p" }
+
+// Streams reports whether pgoutput sends the column. Generated ones come only from version 18, and only if stored.
+func (c *Catalog) Streams(a Attribute) bool {
+	return a.Generated == "" || a.Generated == "s" && c.Version >= 180000
+}
+
+// ColumnType maps a column's type, looking through domains.
+func (c *Catalog) ColumnType(a Attribute) column.Type {
+	t := c.columnType(a.Type, a.Modifier, a.Dimensions)
+	if t.Kind == column.Text && c.Encoding == "SQL_ASCII" {
+		t.Kind = column.RawText
+	}
+	return t
+}
+
+func (c *Catalog) columnType(oid uint32, modifier int32, dimensions int) column.Type {
+	switch t := c.Types[oid]; {
+	case t.Base != 0:
+		return c.columnType(t.Base, t.Modifier, t.Dimensions)
+	case t.Enum:
+		return column.Type{Kind: column.Label}
+	case t.Element != 0:
+		element := c.columnType(t.Element, modifier, 0)
+		if element.Array || dimensions > 1 {
+			return column.Type{Kind: column.Text}
+		}
+		element.Array = true
+		return element
+	}
+	return column.FromPostgres(oid, modifier)
+}
+
+// BaseType looks through domains, as the description of a query's result does.
+func (c *Catalog) BaseType(oid uint32) uint32 {
+	for c.Types[oid].Base != 0 {
+		oid = c.Types[oid].Base
+	}
+	return oid
+}
+
+// Spelling gathers the Spelling of a type and of all its parts, sorted.
+func (c *Catalog) Spelling(oid uint32) []string {
+	all := slices.Clone(c.Types[oid].Spelling)
+	for _, part := range c.Types[oid].Parts {
+		all = append(all, c.Spelling(part)...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}

@@ -1,0 +1,120 @@
+// Package postgres owns connections to the source, the reading of its catalog,
+// and the list of what Treeline needs from it.
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"treeline/pkg/config"
+	"treeline/pkg/service"
+)
+
+// pinned overrides what the server, the database or the role may have set.
+var pinned = map[string]string{
+	// One text form for every value, in the stream and in snapshots.
+	"DateStyle": "ISO, MDY", "TimeZone": "UTC", "IntervalStyle": "postgres", "bytea_output": "hex",
+	"extra_float_digits": "3", "client_encoding": "UTF8", "standard_conforming_strings": "on", "array_nulls": "on",
+	// Hidden rows are an error, not an empty table.
+	"row_security": "off",
+	// The stream stands still while we wait for a lock. An autovacuum gives way after 1 s.
+	"lock_timeout":      "1500ms",
+	"statement_timeout": "5min", "idle_in_transaction_session_timeout": "10s", "idle_session_timeout": "0",
+	"default_transaction_read_only": "off", "default_transaction_isolation": "read committed",
+	// Marks must not wait for a standby.
+	"synchronous_commit": "local",
+	"jit":                "off",
+}
+
+// afterConnect makes the settings that depend on the server. Without the
+// schemas of extensions' operators on the search path, comparing a key could disagree with its index's order.
+const afterConnect = `
+SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';
+SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE current_setting('server_encoding') = 'SQL_ASCII';
+SELECT set_config('search_path', concat_ws(',', nullif(current_setting('search_path'), ''), string_agg(DISTINCT opcnamespace::regnamespace::text, ',')), false)
+FROM pg_opclass WHERE opcnamespace <> 'pg_catalog'::regnamespace`
+
+func parse(c *config.Config) (*pgx.ConnConfig, error) {
+	parsed, err := pgx.ParseConfig(c.Postgres.URL)
+	if err != nil { // its text may quote the password
+		return nil, service.Fatal(config.Invalid(errors.New("postgres.url cannot be read; write postgres://user:password@host:5432/database, with odd characters percent-encoded")))
+	}
+	maps.Copy(parsed.RuntimeParams, pinned)
+	parsed.RuntimeParams["application_name"] = c.Name
+	if parsed.ConnectTimeout == 0 {
+		parsed.ConnectTimeout = 10 * time.Second
+	}
+	parsed.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return conn.Exec(ctx, afterConnect).Close() }
+	return parsed, nil
+}
+
+// Connect opens an ordinary connection.
+func Connect(ctx context.Context, c *config.Config) (*pgx.Conn, error) {
+	parsed, err := parse(c)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := pgx.ConnectConfig(ctx, parsed)
+	return conn, explain(err, parsed)
+}
+
+// ConnectReplication opens a connection that can also stream from a slot.
+func ConnectReplication(ctx context.Context, c *config.Config) (*pgconn.PgConn, error) {
+	parsed, err := parse(c)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(parsed.RuntimeParams, map[string]string{
+		"replication": "database",
+		// Creating a slot waits for open transactions, and decoding for locks on the catalog.
+		"lock_timeout": "0", "statement_timeout": "0", "idle_in_transaction_session_timeout": "0",
+		// How long a producer that hangs keeps a standby producer waiting.
+		"wal_sender_timeout": "20s",
+	})
+	conn, err := pgconn.ConnectConfig(ctx, &parsed.Config)
+	return conn, explain(err, parsed)
+}
+
+func explain(err error, at *pgx.ConnConfig) error {
+	if err == nil {
+		return nil
+	}
+	switch refusal, _ := errors.AsType[*pgconn.PgError](err); Code(err) {
+	case "28P01", "28000", "3D000", "42501":
+		return service.Fatal(fmt.Errorf("PostgreSQL at %s:%d refused the connection: %s; correct postgres.url, or the role and pg_hba.conf", at.Host, at.Port, refusal.Message))
+	}
+	return fmt.Errorf("reach PostgreSQL: %w; check postgres.url and that the server is up", err)
+}
+
+// Code returns the SQLSTATE of an error from the server, or "".
+func Code(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	}
+	return ""
+}
+
+// SQLSTATEs that callers act on.
+const (
+	LockNotAvailable      = "55P03"
+	InsufficientPrivilege = "42501"
+)
+
+// Close closes a connection without waiting long for a server that is gone.
+func Close(conn interface{ Close(context.Context) error }) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = conn.Close(ctx)
+}
+
+// Now returns the source's clock, which marks and requests are measured by.
+func Now(ctx context.Context, conn *pgx.Conn) (now time.Time, err error) {
+	err = conn.QueryRow(ctx, "SELECT clock_timestamp()").Scan(&now)
+	return now, err
+}

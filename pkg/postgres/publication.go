@@ -1,0 +1,101 @@
+package postgres
+
+import (
+	"fmt"
+	"slices"
+
+	"treeline/pkg/config"
+)
+
+// Publication is the publication that bears the pipeline's name.
+type Publication struct {
+	OID uint32
+	// Written is the transaction that last changed its options.
+	Written   string
+	Owned     bool
+	AllTables bool
+	// Complete says that its options publish every kind of change.
+	Complete bool
+	Schemas  []string
+	Members  []Member
+}
+
+// Member is a table's entry in a publication.
+type Member struct {
+	OID      uint32
+	Relation uint32
+	Name     string
+	Filtered bool // by a row filter or a column list
+}
+
+// Membership returns a value that stays the same only while every change of the table
+// has been published without a break. It is "" if they are not being published now.
+func (c *Catalog) Membership(relation uint32) string {
+	p := c.Publication
+	if p == nil || !p.Complete {
+		return ""
+	}
+	for _, m := range p.Members {
+		if m.Relation == relation && !m.Filtered {
+			return fmt.Sprintf("%d/%s/%d", p.OID, p.Written, m.OID)
+		}
+	}
+	return ""
+}
+
+// Repair is a statement that brings the publication closer to what is wanted.
+type Repair struct {
+	SQL string
+	// Relation is the table that the statement is for; 0 if it is for the whole publication.
+	Relation uint32
+	// Allowed says that the connection's role owns what the statement alters.
+	Allowed bool
+	// Owner is the role whose rights would allow it, if that is all that is missing.
+	Owner string
+}
+
+// Refusal explains a repair that the role is not allowed to make.
+func (r Repair) Refusal(role string) error {
+	if r.Owner != "" {
+		return fmt.Errorf("role %s may not publish a table that it does not own; have a superuser run %s; or, so that Treeline can also follow tables that are created again, run GRANT %s TO %s;", role, r.SQL, r.Owner, config.Quote(role))
+	}
+	return fmt.Errorf("role %s does not own the publication, which has to change; have its owner run %s;", role, r.SQL)
+}
+
+// Repairs lists what makes the publication hold exactly the wanted tables, whole.
+// It has no column lists: they can make the application's statements fail.
+func (c *Catalog) Repairs(name string, wanted []*Relation) []Repair {
+	options := "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
+	if c.Version >= 180000 {
+		options += ", publish_generated_columns = stored" // or UPDATEs fail under REPLICA IDENTITY FULL
+	}
+	var repairs []Repair
+	p := c.Publication
+	if p == nil {
+		p = &Publication{Owned: true, Complete: true}
+		repairs = append(repairs, Repair{SQL: fmt.Sprintf("CREATE PUBLICATION %s WITH (%s)", config.Quote(name), options), Allowed: true})
+	}
+	alter := func(action string, relation uint32) {
+		repairs = append(repairs, Repair{SQL: "ALTER PUBLICATION " + config.Quote(name) + " " + action, Relation: relation, Allowed: p.Owned})
+	}
+	for _, schema := range p.Schemas {
+		alter("DROP TABLES IN SCHEMA "+schema, 0)
+	}
+	for _, m := range p.Members {
+		if m.Filtered || !slices.ContainsFunc(wanted, func(r *Relation) bool { return r.OID == m.Relation }) {
+			alter("DROP TABLE ONLY "+m.Name, m.Relation)
+		}
+	}
+	if !p.Complete {
+		alter("SET ("+options+")", 0)
+	}
+	for _, r := range wanted {
+		if !slices.ContainsFunc(p.Members, func(m Member) bool { return m.Relation == r.OID && !m.Filtered }) {
+			alter("ADD TABLE ONLY "+r.Name().SQL(), r.OID)
+			if add := &repairs[len(repairs)-1]; add.Allowed && !r.Owned {
+				add.Allowed, add.Owner = false, r.Owner
+			}
+		}
+	}
+	return repairs
+}

@@ -1,0 +1,123 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+
+	"treeline/pkg/config"
+)
+
+// Server is the source's settings, the role's rights and the pipeline's slot.
+type Server struct {
+	// System tells this database from a restored copy: the system identifier and the database's oid.
+	System         string
+	WALEnd         pglogrepl.LSN
+	Version        int
+	WALLevel       string
+	Standby        bool
+	Database, Role string
+	Replication    bool
+	CanCreate      bool
+	CanEmit        bool
+	Standbys       string
+	FreeSlots      int
+	MaxSenders     int
+	HasPublication bool
+	AllTables      bool
+	Slot           *Slot
+}
+
+// Slot is the replication slot that bears the pipeline's name.
+type Slot struct {
+	Database string
+	Plugin   string
+	Active   bool
+	// Invalid says that the server has removed WAL or catalog rows which the slot needs.
+	Invalid   bool
+	Confirmed pglogrepl.LSN
+}
+
+const serverSQL = `
+SELECT json_build_object(
+    'system', (SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()),
+    'walEnd', CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() - '0/0' END,
+    'version', current_setting('server_version_num')::int, 'walLevel', current_setting('wal_level'), 'standby', pg_is_in_recovery(),
+    'database', current_database(), 'role', current_user, 'standbys', current_setting('synchronous_standby_names'),
+    'replication', (SELECT rolreplication OR rolsuper FROM pg_roles WHERE rolname = current_user)
+        OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')),
+    'canCreate', has_database_privilege(current_database(), 'CREATE'),
+    'canEmit', (SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_proc WHERE proname = 'pg_logical_emit_message'),
+    'freeSlots', current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
+    'maxSenders', current_setting('max_wal_senders')::int,
+    'hasPublication', EXISTS (SELECT FROM pg_publication WHERE pubname = $1),
+    'allTables', EXISTS (SELECT FROM pg_publication WHERE pubname = $1 AND puballtables),
+    'slot', (SELECT json_build_object('database', database, 'plugin', plugin, 'active', active, 'confirmed', confirmed_flush_lsn - '0/0',
+            'invalid', wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL)
+        FROM pg_replication_slots s WHERE slot_name = $1))`
+
+// ReadServer reads the settings that the pipeline with the given name depends on.
+func ReadServer(ctx context.Context, conn *pgx.Conn, name string) (*Server, error) {
+	var s Server
+	if err := conn.QueryRow(ctx, serverSQL, name).Scan(&s); err != nil {
+		return nil, fmt.Errorf("read PostgreSQL's settings: %w", err)
+	}
+	return &s, nil
+}
+
+// MinVersion is the oldest server whose catalog Treeline can read.
+const MinVersion = 150000
+
+// Faults lists what keeps the pipeline from running at all, each with its remedy.
+func (s *Server) Faults(name string) []error {
+	var faults []error
+	add := func(wrong bool, fault error) {
+		if wrong {
+			faults = append(faults, fault)
+		}
+	}
+	role := config.Quote(s.Role)
+	add(s.Version < MinVersion, fmt.Errorf("PostgreSQL is version %d; upgrade to 15 or later", s.Version/10000))
+	add(s.Standby, fmt.Errorf("database %s is on a standby, which cannot take marks; point postgres.url at the primary", s.Database))
+	add(s.WALLevel != "logical", fmt.Errorf("wal_level is %s, so the WAL holds no rows; run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL", s.WALLevel))
+	add(s.MaxSenders == 0, fmt.Errorf("max_wal_senders is %d, so nothing can stream; run ALTER SYSTEM SET max_wal_senders = 10; and restart PostgreSQL", s.MaxSenders))
+	add(s.Slot == nil && s.FreeSlots <= 0, fmt.Errorf("no replication slot is free for %s; drop one, or raise the limit with ALTER SYSTEM SET max_replication_slots = ...; and restart PostgreSQL", name))
+	add(!s.Replication, fmt.Errorf("role %s may not read the WAL; run ALTER ROLE %s REPLICATION;", s.Role, role))
+	add(!s.CanEmit, fmt.Errorf("role %s may not send marks through the WAL; run GRANT EXECUTE ON FUNCTION %s TO %s;", s.Role, s.emitSignature(), role))
+	add(!s.HasPublication && !s.CanCreate, fmt.Errorf("role %s may not create the publication; run GRANT CREATE ON DATABASE %s TO %s;", s.Role, config.Quote(s.Database), role))
+	add(s.AllTables, fmt.Errorf("publication %s is FOR ALL TABLES, so it is not Treeline's; choose another name in the configuration, or run DROP PUBLICATION %s;", name, config.Quote(name)))
+	add(s.Slot != nil && (s.Slot.Database != s.Database || s.Slot.Plugin != "pgoutput"),
+		fmt.Errorf("replication slot %s belongs to another database or program; choose another name in the configuration", name))
+	if err := CheckStandbys(s.Standbys, name); err != nil {
+		faults = append(faults, err)
+	}
+	return faults
+}
+
+func (s *Server) emitSignature() string {
+	if s.Version >= 170000 {
+		return "pg_logical_emit_message(boolean, text, text, boolean), pg_logical_emit_message(boolean, text, bytea, boolean)"
+	}
+	return "pg_logical_emit_message(boolean, text, text), pg_logical_emit_message(boolean, text, bytea)"
+}
+
+var standbyName = regexp.MustCompile(`"(?:[^"]|"")*"|[^\s,()"]+`)
+
+// CheckStandbys refuses a synchronous_standby_names that would pick the producer. Commits
+// would wait for the producer, and the producer for those commits to become visible.
+func CheckStandbys(setting, name string) error {
+	for _, entry := range standbyName.FindAllString(setting, -1) {
+		if entry = strings.Trim(entry, `"`); entry == "*" || strings.EqualFold(entry, name) {
+			return fmt.Errorf("synchronous_standby_names = '%s' would make commits wait for Treeline; name the real standbys with ALTER SYSTEM SET synchronous_standby_names = '...'; SELECT pg_reload_conf();", setting)
+		}
+	}
+	return nil
+}
+
+// ProducerLock is the SQL for the key of the advisory lock that a pipeline's working producer holds.
+// The name is known to hold only letters, digits and underscores.
+func ProducerLock(name string) string { return "hashtextextended('treeline:" + name + "', 0)" }

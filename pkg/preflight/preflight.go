@@ -1,0 +1,90 @@
+// Package preflight compares a configuration with the source's tables, and changes
+// nothing. The producer runs it as it starts, and check prints it.
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+	"treeline/pkg/postgres"
+	"treeline/pkg/tracking"
+	"treeline/pkg/view"
+)
+
+// Fault is something to mend, with the remedy.
+type Fault struct {
+	Err error
+	// Established says that it concerns a table that has worked before, or a pipeline that has. The rest can then carry on.
+	Established bool
+}
+
+// Tables lists all that is wrong with the configured tables, their publication and the views. stored is from the checkpoint.
+func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[string]*tracking.Table) ([]Fault, error) {
+	var oids []uint32
+	for _, t := range stored {
+		oids = append(oids, t.OID)
+	}
+	catalog, err := postgres.ReadCatalog(ctx, conn, c, oids)
+	if err != nil {
+		return nil, err
+	}
+
+	var (
+		faults      []Fault
+		wanted      []*postgres.Relation
+		established = map[uint32]bool{}
+		schemas     = map[config.TableName]*event.Schema{}
+	)
+	for _, rules := range c.Tables {
+		t := tracking.Table{Name: rules.Name.String()}
+		if known := stored[t.Name]; known != nil {
+			t = *known
+		}
+		worked := t.TopicID != ""
+		r := t.Locate(catalog, c, rules.Name)
+		if err := t.Evolve(rules, catalog, r, func() event.Version { return 1 }); err != nil {
+			faults = append(faults, Fault{err, worked && !config.IsInvalid(err)})
+			continue
+		}
+		for _, err := range t.AccessFaults(r, catalog.Role) {
+			faults = append(faults, Fault{err, worked})
+		}
+		wanted, established[r.OID], schemas[rules.Name] = append(wanted, r), worked, &t.Schema
+	}
+
+	for _, repair := range catalog.Repairs(c.Name, wanted) {
+		if worked, isWanted := established[repair.Relation]; !repair.Allowed {
+			faults = append(faults, Fault{repair.Refusal(catalog.Role), worked || !isWanted && len(stored) > 0})
+		}
+	}
+
+	for _, v := range c.Views {
+		if slices.ContainsFunc(c.Inputs(v), func(name config.TableName) bool { return schemas[name] == nil }) {
+			continue
+		}
+		if _, err := view.Bind(c, v, schemas); err != nil {
+			faults = append(faults, Fault{config.Invalid(err), len(stored) > 0})
+			if v.Name == config.PathsView {
+				break // every view would repeat it
+			}
+		}
+		// Later the name may be that of a dropped column.
+		for _, name := range v.Exclude {
+			if len(stored) == 0 && !hasColumn(catalog, v.Table, name) {
+				faults = append(faults, Fault{Err: config.Invalid(fmt.Errorf("view %s: table %s has no column %s to exclude; correct the name, or remove it", v.Name, v.Table, name))})
+			}
+		}
+	}
+	return faults, nil
+}
+
+func hasColumn(catalog *postgres.Catalog, table config.TableName, name config.ColumnName) bool {
+	return slices.ContainsFunc(catalog.Relations, func(r postgres.Relation) bool {
+		return r.Name() == table && slices.ContainsFunc(r.Attributes, func(a postgres.Attribute) bool { return name.Matches(a.Name) })
+	})
+}

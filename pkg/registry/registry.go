@@ -1,0 +1,76 @@
+// Package registry owns schema ids. They come from a schema registry if one is
+// configured; otherwise schemas live in a topic, and Handler answers a registry's read calls.
+package registry
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/linkedin/goavro/v2"
+
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+)
+
+// store keeps schemas as text. get returns event.ErrUnknownSchema for an id that it lacks.
+type store interface {
+	put(ctx context.Context, subject, text string) (event.SchemaID, error)
+	get(ctx context.Context, id event.SchemaID) (string, error)
+}
+
+// Registry is safe for concurrent use.
+type Registry struct {
+	store  store
+	mu     sync.Mutex
+	parsed map[event.SchemaID]*event.Schema
+}
+
+// New returns the registry that the configuration asks for.
+func New(c *config.Config, cluster *kafka.Cluster) (*Registry, error) {
+	r := &Registry{store: &topicStore{cluster: cluster, topic: c.SchemaTopic()}, parsed: map[event.SchemaID]*event.Schema{}}
+	if c.Kafka.SchemaRegistry == "" {
+		return r, nil
+	}
+	var err error
+	r.store, err = newRemoteStore(c.Kafka.SchemaRegistry)
+	return r, err
+}
+
+// Register stores a schema, if it is new, and returns its id.
+func (r *Registry) Register(ctx context.Context, s *event.Schema) (event.SchemaID, error) {
+	text, err := s.Avro()
+	if err == nil {
+		_, err = goavro.NewCodec(text)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("build the Avro schema of topic %s: %w", s.Topic, err)
+	}
+	id, err := r.store.put(ctx, s.Topic+"-value", text)
+	if err != nil {
+		return 0, fmt.Errorf("register the schema of topic %s: %w", s.Topic, err)
+	}
+	return id, nil
+}
+
+// Schema returns the schema with the given id.
+func (r *Registry) Schema(ctx context.Context, id event.SchemaID) (*event.Schema, error) {
+	r.mu.Lock()
+	s := r.parsed[id]
+	r.mu.Unlock()
+	if s != nil {
+		return s, nil
+	}
+	text, err := r.store.get(ctx, id)
+	if err == nil {
+		s, err = event.ParseSchema(text)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read schema %d: %w", id, err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.parsed[id] = s
+	return s, nil
+}

@@ -1,0 +1,49 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/twmb/franz-go/pkg/sr"
+
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+)
+
+type remoteStore struct{ client *sr.Client }
+
+func newRemoteStore(address string) (remoteStore, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
+		return remoteStore{}, config.Invalid(errors.New("kafka.schema_registry is not a URL; write http://host:port, with user:password@ before the host if it needs them"))
+	}
+	var options []sr.ClientOpt
+	if password, ok := u.User.Password(); ok {
+		options = append(options, sr.BasicAuth(u.User.Username(), password))
+	}
+	u.User = nil // errors quote the URL
+	client, err := sr.NewClient(append(options, sr.URLs(u.String()))...)
+	return remoteStore{client}, err
+}
+
+func (s remoteStore) put(ctx context.Context, subject, text string) (event.SchemaID, error) {
+	// PostgreSQL allows changes of type that every other level refuses.
+	for _, result := range s.client.SetCompatibility(ctx, sr.SetCompatibility{Level: sr.CompatNone}, subject) {
+		if result.Err != nil {
+			return 0, fmt.Errorf("set the compatibility of subject %s to NONE: %w", subject, result.Err)
+		}
+	}
+	id, err := s.client.RegisterSchema(ctx, subject, sr.Schema{Schema: text}, -1, -1)
+	return event.SchemaID(id), err
+}
+
+func (s remoteStore) get(ctx context.Context, id event.SchemaID) (string, error) {
+	schema, err := s.client.SchemaByID(ctx, int(id))
+	// A bare 404 could be a proxy's, and must not make a reader give records up.
+	if refusal, ok := errors.AsType[*sr.ResponseError](err); ok && refusal.ErrorCode == schemaNotFound {
+		return "", event.ErrUnknownSchema
+	}
+	return schema.Schema, err
+}

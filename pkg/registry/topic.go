@@ -1,0 +1,67 @@
+package registry
+
+import (
+	"context"
+	"hash/crc32"
+	"math"
+	"strconv"
+	"sync"
+
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+)
+
+// topicStore keeps each schema under its id, which is a hash of its text. So services
+// need not agree on a counter, and a topic created again gives no id a new meaning.
+type topicStore struct {
+	cluster *kafka.Cluster
+	topic   string
+	mu      sync.Mutex
+	texts   map[string][]byte
+}
+
+func key(id event.SchemaID) string { return strconv.FormatUint(uint64(id), 10) }
+
+func (s *topicStore) reload(ctx context.Context) error {
+	m := s.cluster.Map(s.topic)
+	defer m.Close()
+	if err := m.Sync(ctx); err != nil {
+		return err
+	}
+	s.texts = m.Values
+	return nil
+}
+
+func (s *topicStore) put(ctx context.Context, _, text string) (event.SchemaID, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, err := s.cluster.Ensure(ctx, kafka.State, s.topic); err != nil {
+		return 0, err
+	}
+	if err := s.reload(ctx); err != nil {
+		return 0, err
+	}
+	for hash := crc32.ChecksumIEEE([]byte(text)); ; hash++ {
+		id := event.SchemaID(hash%math.MaxInt32 + 1) // clients take ids for positive 32-bit numbers
+		switch stored, taken := s.texts[key(id)]; {
+		case !taken:
+			return id, s.cluster.Put(ctx, s.topic, key(id), []byte(text))
+		case string(stored) == text:
+			return id, nil
+		}
+	}
+}
+
+func (s *topicStore) get(ctx context.Context, id event.SchemaID) (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.texts[key(id)] == nil {
+		if err := s.reload(ctx); err != nil {
+			return "", err
+		}
+	}
+	if s.texts[key(id)] == nil {
+		return "", event.ErrUnknownSchema
+	}
+	return string(s.texts[key(id)]), nil
+}

@@ -1,0 +1,200 @@
+package tracking
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+	"treeline/pkg/postgres"
+)
+
+// Evolve brings t up to a reading of the catalog, in which r is its relation or nil.
+// It draws on next when the schema changes. An error means that the table must not be
+// published; its schema then stays as it was, and the caller reloads it once it is usable again.
+func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgres.Relation, next func() event.Version) error {
+	if r == nil {
+		return fmt.Errorf("table %s does not exist; create it, or correct its name in tables (names are folded to lower case unless they are in double quotes)", t.Name)
+	}
+	e := evolution{Table: t, rules: rules, catalog: catalog, relation: r, sameTable: r.OID == t.OID}
+	sightings := t.sight(rules, catalog, r)
+	if err := t.accept(rules, sightings); err != nil {
+		return err
+	}
+	e.compareLeaves()
+	columns, err := e.columns(sightings)
+
+	// Names are followed even while the table is unusable, or an excluded column could be lost track of.
+	if !e.sameTable {
+		t.Floor = Floor{}
+	}
+	t.OID, t.Slots, t.Attributes, t.Leaves = r.OID, r.Slots, nil, nil
+	for _, s := range sightings {
+		t.Attributes = append(t.Attributes, s.now)
+	}
+	for _, leaf := range r.Leaves {
+		t.Leaves = append(t.Leaves, Leaf{OID: leaf.OID, File: leaf.File, Attached: leaf.Attached})
+	}
+	if err != nil {
+		return err
+	}
+
+	if !reflect.DeepEqual(columns, t.Schema.Columns) {
+		t.Schema.Revision = next()
+		if !continues(t.Schema.Columns, columns) {
+			t.Schema.Epoch, e.reload = t.Schema.Revision, true
+		}
+		t.Schema.Columns = columns
+	}
+	if e.reload {
+		t.Reload(catalog.Now)
+	} else if !t.Load.Wanted && len(t.NewLeaves) > 0 {
+		t.Load, t.NewLeaves = Load{Wanted: true, NotBefore: catalog.Now, Leaves: t.NewLeaves}, nil
+	}
+	return nil
+}
+
+// evolution is one comparison of a Table with the catalog.
+type evolution struct {
+	*Table
+	rules     config.Table
+	catalog   *postgres.Catalog
+	relation  *postgres.Relation
+	sameTable bool
+
+	rewritten bool              // rows have moved to a new file
+	missing   map[string][]byte // what the rows seen before hold in added columns
+	reload    bool
+}
+
+// compareLeaves finds the changes of rows that make no event. The truncation of a
+// plain table does make one; that of a partition does not, and looks like any rewrite.
+func (e *evolution) compareLeaves() {
+	kept := 0
+	for _, leaf := range e.relation.Leaves {
+		i := slices.IndexFunc(e.Leaves, func(known Leaf) bool { return known.OID == leaf.OID && known.Attached == leaf.Attached })
+		if i < 0 {
+			e.NewLeaves = append(e.NewLeaves, leaf.OID)
+			continue
+		}
+		kept++
+		e.missing = leaf.Missing
+		e.rewritten = e.rewritten || leaf.File != e.Leaves[i].File
+	}
+	e.reload = kept < len(e.Leaves) || e.rewritten && e.relation.Partitioned()
+}
+
+func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
+	key, err := e.catalog.Key(e.relation)
+	if err != nil {
+		return nil, err
+	}
+	var columns []column.Column
+	lastID := e.LastID
+	for _, s := range sightings {
+		place := slices.Index(key, s.source.Name) + 1
+		if !s.published {
+			if place > 0 {
+				return nil, fmt.Errorf("column %s is in the key of table %s, so it cannot be left out; publish it, or remove the table from tables", s.source.Name, e.Name)
+			}
+			continue
+		}
+		c := column.Column{Name: s.source.Name, Type: e.columnType(s), Nullable: !s.source.NotNull, Key: place}
+		if len(s.now.Names) > 1 {
+			c.Former = s.now.Names[:len(s.now.Names)-1]
+		}
+		if i := e.Schema.Index(s.was.Column); i >= 0 {
+			e.keep(&c, e.Schema.Columns[i], s)
+		} else {
+			lastID++
+			c.ID = lastID
+			e.add(&c, s)
+		}
+		c.Nullable = c.Nullable && place == 0
+		columns = append(columns, c)
+	}
+	if err := column.CheckNames(columns, column.TableVersion, column.TableDeleted); err != nil {
+		return nil, fmt.Errorf("table %s: %w", e.Name, err)
+	}
+
+	e.LastID = lastID
+	rest := columns
+	for i := range sightings {
+		if sightings[i].now.Column = 0; sightings[i].published {
+			sightings[i].now.Column, rest = rest[0].ID, rest[1:]
+		}
+	}
+	return columns, nil
+}
+
+func (e *evolution) columnType(s sighting) column.Type {
+	t := e.catalog.ColumnType(s.source)
+	for _, name := range slices.Sorted(maps.Keys(e.rules.Types)) {
+		if name.Matches(s.now.Names...) {
+			t, _ = column.ParseType(e.rules.Types[name]) // checked with the configuration
+		}
+	}
+	return t
+}
+
+// keep carries a published column over, and looks for a change of its stored values.
+func (e *evolution) keep(c *column.Column, old column.Column, s sighting) {
+	// A column never stops being nullable: events from before SET NOT NULL may still be on their way.
+	c.ID, c.Nullable = old.ID, c.Nullable || old.Nullable
+	if old.Type.Holds(c.Type) {
+		c.Type, c.Missing = old.Type, old.Missing
+	}
+	// ALTER TYPE ... USING can keep the type. It shows as a rewrite together with a new definition of the
+	// column. Other rewrites touch definitions too, but only ALTER TYPE creates the column's default anew.
+	converted := e.rewritten && s.now.Written != s.was.Written && (s.now.Default == 0 || s.now.Default != s.was.Default)
+	regenerated := s.source.Generated != "" && s.now.Default != s.was.Default
+	respelled := slices.ContainsFunc(s.was.Spelling, func(part string) bool {
+		_, still := slices.BinarySearch(s.now.Spelling, part)
+		return !still
+	})
+	e.reload = e.reload || converted || regenerated || respelled || !sameText(s.was.Type, s.now.Type)
+}
+
+// add works out what a newly published column holds in the rows that were already sent.
+func (e *evolution) add(c *column.Column, s sighting) {
+	if !e.sameTable || e.Schema.Epoch == 0 {
+		return // a new key, so a new epoch
+	}
+	known := s.source.Number > e.Slots && !e.rewritten && s.source.Generated == ""
+	if text, constant := e.missing[c.Name]; known && constant {
+		var fit column.Fit
+		if c.Missing, fit = c.Type.Append(nil, text); fit == column.TooFar {
+			c.Type.Kind = column.FarDate
+			c.Missing, fit = c.Type.Append(nil, text)
+		}
+		known = fit == column.Exact
+	}
+	if !known {
+		c.Missing, e.reload = nil, true
+	}
+	c.Nullable = c.Nullable || c.Missing == nil
+}
+
+// continues reports whether rows with the old columns can be mapped onto the new ones.
+func continues(old, columns []column.Column) bool {
+	for _, c := range columns {
+		i := slices.IndexFunc(old, func(o column.Column) bool { return o.ID == c.ID })
+		if i < 0 && c.Key > 0 || i >= 0 && (old[i].Key != c.Key || !c.Type.Holds(old[i].Type)) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(old, func(o column.Column) bool {
+		return o.Key > 0 && !slices.ContainsFunc(columns, func(c column.Column) bool { return c.ID == o.ID })
+	})
+}
+
+// sameText reports whether a stored value prints alike under both types.
+func sameText(a, b uint32) bool {
+	isText := func(oid uint32) bool { return oid == pgtype.TextOID || oid == pgtype.VarcharOID }
+	return a == b || isText(a) && isText(b)
+}

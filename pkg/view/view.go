@@ -1,0 +1,179 @@
+// Package view binds a view's configuration to the columns that its input tables have now.
+package view
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+)
+
+// Binding is a view resolved against one schema of each input.
+type Binding struct {
+	// Rows is the view's table, and Home the column that points at a namespace, or at a row of Via.
+	Rows config.TableName
+	Home Ref
+
+	Namespaces config.TableName
+	// ID is the namespaces' key. Exactly one of TraversalIDs and Parent is set; Prefix may be.
+	ID, TraversalIDs, Parent, Prefix Ref
+
+	Via    *Via
+	Arrays []Array
+
+	// Columns is the view's: the path, those kept of Rows, then the arrays.
+	Columns []column.Column
+}
+
+// Ref is a column of an input. Its ID is 0 if there is none.
+type Ref struct {
+	ID    int
+	Type  column.Type
+	Index int `json:"-"` // in the input's schema
+}
+
+// Via is the table between rows and namespaces.
+type Via struct {
+	Table         config.TableName
+	ID, Namespace Ref
+}
+
+// Array is a link table's part in a view.
+type Array struct {
+	Table         config.TableName
+	Parent, Value Ref
+	// Key is the column of Rows that Parent points at.
+	Key   Ref
+	Where []Condition
+}
+
+// Condition keeps the links whose column has a value.
+type Condition struct {
+	Column Ref
+	Value  column.Field
+}
+
+// Accepts reports whether a link's row meets the conditions.
+func (a *Array) Accepts(row []column.Field) bool {
+	for _, c := range a.Where {
+		if !bytes.Equal(row[c.Column.Index], c.Value) {
+			return false
+		}
+	}
+	return true
+}
+
+// The ids of a view's own columns lie below those of source columns.
+const pathID, firstArrayID = -1, -2
+
+// Bind resolves v. It needs a schema for each of the view's inputs.
+func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.Schema) (*Binding, error) {
+	h, r := c.Hierarchy, resolver{schemas: schemas}
+	b := &Binding{
+		Rows: v.Table, Namespaces: h.Table, ID: r.key(h.Table),
+		TraversalIDs: r.column(h.Table, h.TraversalIDs, true), Parent: r.column(h.Table, h.Parent, false), Prefix: r.column(h.Table, h.Prefix, false),
+	}
+	path := column.Column{ID: pathID, Name: column.ViewPath, Type: column.Type{Kind: column.Text}}
+	if v.Name == config.PathsView {
+		b.Home, b.Columns = b.ID, []column.Column{path, {ID: b.ID.ID, Name: "id", Type: b.ID.Type, Key: 1}}
+		return b, r.err("hierarchy")
+	}
+
+	b.Home = r.column(v.Table, v.Namespace, false)
+	if v.Via != nil {
+		b.Via = &Via{Table: v.Via.Table, ID: r.key(v.Via.Table), Namespace: r.column(v.Via.Table, v.Via.Namespace, false)}
+	}
+	path.Key = 1
+	b.Columns = []column.Column{path}
+	for _, source := range schemas[v.Table].Columns {
+		excluded := config.AnyMatches(v.Exclude, source.Name) || config.AnyMatches(v.Exclude, source.Former...)
+		if source.Key > 0 {
+			source.Key++
+			if excluded {
+				r.faults = append(r.faults, fmt.Errorf("column %s is in the key, so it cannot be excluded; remove it from exclude", source.Name))
+			}
+		}
+		if !excluded {
+			b.Columns = append(b.Columns, source)
+		}
+	}
+	for i, name := range slices.Sorted(maps.Keys(v.Arrays)) {
+		a := r.array(v.Table, v.Arrays[name])
+		items := a.Value.Type
+		items.Array = true
+		b.Arrays, b.Columns = append(b.Arrays, a), append(b.Columns, column.Column{ID: firstArrayID - i, Name: name, Type: items})
+	}
+	if err := column.CheckNames(b.Columns, column.ViewVersion, column.ViewDeleted); err != nil {
+		r.faults = append(r.faults, err)
+	}
+	return b, r.err("view " + v.Name)
+}
+
+type resolver struct {
+	schemas map[config.TableName]*event.Schema
+	faults  []error
+}
+
+func (r *resolver) err(subject string) error {
+	for i, fault := range r.faults {
+		r.faults[i] = fmt.Errorf("%s: %w", subject, fault)
+	}
+	return errors.Join(r.faults...)
+}
+
+// find prefers the column that has the name now to one that had it.
+func (r *resolver) find(table config.TableName, name config.ColumnName) Ref {
+	columns := r.schemas[table].Columns
+	i := slices.IndexFunc(columns, func(c column.Column) bool { return name.Matches(c.Name) })
+	if i < 0 {
+		i = slices.IndexFunc(columns, func(c column.Column) bool { return name.Matches(c.Former...) })
+	}
+	if i < 0 {
+		r.faults = append(r.faults, fmt.Errorf("table %s publishes no column %s; correct the name, or publish the column", table, name))
+		return Ref{}
+	}
+	return Ref{ID: columns[i].ID, Type: columns[i].Type, Index: i}
+}
+
+// column finds a column, if one is named, that holds an id or an array of them.
+func (r *resolver) column(table config.TableName, name config.ColumnName, array bool) Ref {
+	if name == "" {
+		return Ref{}
+	}
+	ref := r.find(table, name)
+	if ref.ID != 0 && ref.Type.Array != array {
+		wanted := map[bool]string{true: "an array", false: "a single value"}[array]
+		r.faults = append(r.faults, fmt.Errorf("column %s of table %s is not %s; name another column", name, table, wanted))
+	}
+	return ref
+}
+
+func (r *resolver) key(table config.TableName) Ref {
+	s := r.schemas[table]
+	key := s.Key()
+	if len(key) != 1 || s.Columns[key[0]].Type.Array {
+		r.faults = append(r.faults, fmt.Errorf("one column cannot point at rows of table %s; give the table a key of one column", table))
+		return Ref{}
+	}
+	return Ref{ID: s.Columns[key[0]].ID, Type: s.Columns[key[0]].Type, Index: key[0]}
+}
+
+func (r *resolver) array(rows config.TableName, a config.Array) Array {
+	bound := Array{Table: a.Table, Parent: r.column(a.Table, a.Parent, false), Value: r.column(a.Table, a.Value, false), Key: r.key(rows)}
+	for _, name := range slices.Sorted(maps.Keys(a.Where)) {
+		c := Condition{Column: r.find(a.Table, name), Value: column.Null}
+		if text := a.Where[name]; text != nil {
+			var fit column.Fit
+			if c.Value, fit = c.Column.Type.Append(nil, []byte(*text)); fit != column.Exact {
+				r.faults = append(r.faults, fmt.Errorf("column %s of table %s cannot equal %q; correct the value in where", name, a.Table, *text))
+			}
+		}
+		bound.Where = append(bound.Where, c)
+	}
+	return bound
+}

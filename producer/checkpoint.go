@@ -1,0 +1,53 @@
+package producer
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"time"
+
+	"treeline/pkg/control"
+)
+
+func (p *producer) uncommitted() bool {
+	return p.writer.Age() > 0 || slices.ContainsFunc(p.tables, func(t *table) bool { return len(t.waiting) > 0 })
+}
+
+// commit makes the events and the checkpoint durable together, and only then lets the slot advance.
+func (p *producer) commit(ctx context.Context) error {
+	if err := p.completeAll(ctx); err != nil { // the position counts the waiting rows as sent
+		return err
+	}
+	for _, t := range p.tables {
+		if t.touched {
+			if err := p.save(t); err != nil {
+				return err
+			}
+		}
+	}
+	key, value, err := control.PositionRecord(&p.position)
+	if err != nil {
+		return err
+	}
+	p.writer.Write(p.Config.CheckpointTopic(), 0, key, value)
+	if _, err := p.writer.Commit(); err != nil {
+		return err
+	}
+	p.lastCommit = time.Now()
+	if p.stream != nil && !p.meeting {
+		p.stream.confirm(p.position.End)
+	}
+	return nil
+}
+
+func (p *producer) save(t *table) error {
+	key, value, err := control.TableRecord(t.Table)
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(value, t.saved) {
+		p.writer.Write(p.Config.CheckpointTopic(), 0, key, value)
+	}
+	t.saved, t.touched = value, false
+	return nil
+}

@@ -1,0 +1,171 @@
+// Package producer reads PostgreSQL, assigns versions and publishes. It alone
+// owns the slot, the publication, the tables' topics and the checkpoint.
+//
+// One goroutine orders everything. Events and the checkpoint commit in one Kafka
+// transaction, and the slot is confirmed afterwards. On any error all of it is
+// dropped and opened again from the checkpoint.
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+	"treeline/pkg/postgres"
+	"treeline/pkg/registry"
+	"treeline/pkg/service"
+)
+
+// Service is the producer's configuration and shared connections.
+type Service struct {
+	Config   *config.Config
+	Log      *slog.Logger
+	Kafka    *kafka.Cluster
+	Registry *registry.Registry
+	Board    *control.Board
+}
+
+var wholeStage = control.Subject{Stage: control.Producer}
+
+// Run publishes until ctx ends, or until a fault that only an operator can mend.
+func (s Service) Run(ctx context.Context) error {
+	return service.Retry(ctx, s.Log, s.Board.Reporting(wholeStage, s.run))
+}
+
+// producer is the state of one run.
+type producer struct {
+	Service
+	conn   *pgx.Conn
+	reader reader
+	stream *stream
+	writer *kafka.Writer
+
+	position control.Position
+	tables   []*table
+	byOID    map[uint32]*table
+	catalog  *postgres.Catalog
+
+	transaction
+	marks
+	scratch
+	// unseen lists decoded transactions that other connections may not see yet.
+	unseen []uint32
+	// waitingBytes is the size of all tables' waiting rows.
+	waitingBytes int
+
+	nextRepair, nextChunk, lastCommit time.Time
+}
+
+const (
+	// A Kafka transaction commits after minCommit if the stream is idle, and after maxCommit if not.
+	minCommit = 50 * time.Millisecond
+	maxCommit = 250 * time.Millisecond
+)
+
+func (s Service) run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	p := &producer{Service: s, reader: reader{config: s.Config}}
+	p.layouts = map[uint32][]*pglogrepl.RelationMessageColumn{}
+	defer p.close()
+	group.Go(func() error {
+		if err := p.open(ctx); err != nil {
+			return err
+		}
+		group.Go(func() error { return p.stream.run(ctx) })
+		group.Go(func() error { return s.watchServer(ctx) })
+		return p.loop(ctx)
+	})
+	return group.Wait()
+}
+
+func (p *producer) close() {
+	if p.stream != nil {
+		p.stream.close()
+	}
+	if p.conn != nil {
+		postgres.Close(p.conn)
+	}
+	if p.writer != nil {
+		p.writer.Close()
+	}
+	p.reader.close()
+}
+
+// watchServer ends the run when PostgreSQL shuts down, even while Kafka blocks the
+// loop. A shutdown waits for the stream until all is confirmed or the connection is gone.
+func (s Service) watchServer(ctx context.Context) error {
+	conn, err := postgres.Connect(ctx, s.Config)
+	if err != nil {
+		return err
+	}
+	defer postgres.Close(conn)
+	for err == nil {
+		if err = service.Sleep(ctx, time.Second); err == nil {
+			patient, cancel := context.WithTimeout(ctx, time.Minute)
+			err = conn.Ping(patient)
+			cancel()
+		}
+	}
+	return fmt.Errorf("lost the connection to PostgreSQL: %w", err)
+}
+
+func (p *producer) loop(ctx context.Context) error {
+	idle := time.NewTimer(0)
+	defer idle.Stop()
+	for {
+		var err error
+		select {
+		case b := <-p.stream.batches:
+			err = p.apply(ctx, b)
+		case <-idle.C:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		if gap, ok := errors.AsType[gapError](err); ok {
+			p.position.Gap = string(gap)
+			err = errors.Join(err, p.commit(ctx))
+		}
+		if err != nil {
+			return err
+		}
+
+		if time.Now().After(p.nextTick) {
+			if err := p.tick(ctx); err != nil {
+				return err
+			}
+		}
+		pause := minCommit / 2
+		if !p.inTransaction && len(p.stream.batches) == 0 {
+			loaded, err := p.loadChunk(ctx)
+			if err != nil {
+				return err
+			}
+			if loaded {
+				pause = 0
+			}
+		}
+		quiet := pause > 0 && len(p.stream.batches) == 0 && time.Since(p.lastCommit) > minCommit
+		if p.writer.Age() > maxCommit || quiet && p.uncommitted() && !p.inTransaction {
+			if err := p.commit(ctx); err != nil {
+				return err
+			}
+		}
+		idle.Reset(pause)
+	}
+}
+
+// next returns a version for something that happened at the given source time, or at no particular time if that is 0.
+func (p *producer) next(cause event.Version) event.Version {
+	p.position.Version = p.position.Version.Next(cause)
+	return p.position.Version
+}
