@@ -14,6 +14,7 @@ import (
 type commands struct {
 	Up   upCommand   `cmd:"" help:"Start the servers and leave them running."`
 	Down downCommand `cmd:"" help:"Stop the servers that up started and remove their data."`
+	Demo demoCommand `cmd:"" help:"Show Treeline at work on servers of its own."`
 
 	// A stack runs these as its child processes.
 	ClickHouse clickHouseCommand `cmd:"" hidden:"" name:"clickhouse"`

@@ -8,6 +8,9 @@ import (
 	"net/http"
 	"os"
 	"strconv"
+	"strings"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
 )
 
 const clickHouseSettings = `<clickhouse>
@@ -73,6 +76,20 @@ func (s *Stack) startClickHouse(ctx context.Context, library string) error {
 		return probeClickHouse(ctx, s.ClickHouseHTTPURL, loopback(relay))
 	}
 	return s.ClickHouse.Start(ctx)
+}
+
+// ClickHouseDatabaseURL is ClickHouseURL with another database.
+func (s *Stack) ClickHouseDatabaseURL(database string) string {
+	return strings.TrimSuffix(s.ClickHouseURL, "default") + database
+}
+
+// OpenClickHouse connects to the ClickHouse database that url names.
+func OpenClickHouse(url string) (clickhouse.Conn, error) {
+	options, err := clickhouse.ParseDSN(url)
+	if err != nil {
+		return nil, fmt.Errorf("read ClickHouse's URL: %w", err)
+	}
+	return clickhouse.Open(options)
 }
 
 // probeClickHouse relies on the server opening its native port before its HTTP port.

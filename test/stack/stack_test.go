@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -78,9 +77,7 @@ func TestStack(t *testing.T) {
 	})
 
 	t.Run("ClickHouse", func(t *testing.T) {
-		options, err := clickhouse.ParseDSN(s.ClickHouseURL)
-		must(t, err)
-		conn, err := clickhouse.Open(options)
+		conn, err := OpenClickHouse(s.ClickHouseURL)
 		must(t, err)
 		defer func() { _ = conn.Close() }()
 		must(t, conn.Exec(t.Context(), "CREATE DATABASE db"))
