@@ -6,7 +6,7 @@ FUZZTIME ?= 10m
 # The same for every target, so that they share one set of compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: build devstack stack-up stack-down test lint fuzz
+.PHONY: build devstack stack-up stack-down demo bench test lint fuzz
 
 ## build: the static binary bin/treeline
 build:
@@ -22,6 +22,14 @@ stack-up: devstack
 ## stack-down: stop those servers and remove their data
 stack-down: devstack
 	@bin/devstack down
+
+## demo: the pipeline at work on private servers (KEEP=1 leaves it running; KAFKA=apache uses Apache Kafka)
+demo: build devstack
+	@bin/devstack demo
+
+## bench: throughput and memory on Apache Kafka (BENCH_ROWS=20000 for a quick trial)
+bench:
+	go test -v -run '^$$' -bench . -benchtime 1x -timeout 120m ./test/bench
 
 ## test: every test; those that need servers start their own (PG_BINDIR picks the PostgreSQL)
 test:
