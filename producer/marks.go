@@ -40,14 +40,11 @@ func (pr probe) message() string { return strconv.FormatInt(int64(pr.asOf), 10) 
 
 // tick looks for changes that make no event, and sends a probe.
 func (p *producer) tick(ctx context.Context) error {
-	topics, err := p.Kafka.Describe(ctx, p.topicNames()...)
+	err := p.Kafka.Unchanged(ctx, p.topics...)
 	if err != nil {
 		return err
 	}
 	for _, t := range p.tables {
-		if topic := topics[t.Schema.Topic]; topic.ID != t.TopicID || topic.Partitions != t.Schema.Partitions {
-			return fmt.Errorf("topic %s was deleted or changed", t.Schema.Topic)
-		}
 		if t.writers, err = p.invisible(ctx, t.writers); err != nil {
 			return err
 		}

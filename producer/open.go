@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pglogrepl"
@@ -89,9 +90,14 @@ func (p *producer) lead(ctx context.Context, replication *pgconn.PgConn) error {
 }
 
 func (p *producer) takeOver(ctx context.Context) (_ *control.Checkpoint, err error) {
-	if _, err := p.Kafka.Ensure(ctx, kafka.State, p.Config.CheckpointTopic(), p.Config.DeadLetterTopic()); err != nil {
+	topics, err := p.Kafka.Ensure(ctx, kafka.State, p.Config.CheckpointTopic(), p.Config.DeadLetterTopic())
+	if err != nil {
 		return nil, err
 	}
+	if p.topics, err = p.Registry.Topics(ctx); err != nil {
+		return nil, err
+	}
+	p.topics = slices.AppendSeq(p.topics, maps.Values(topics))
 	// Fence first: the previous producer could still commit after we had read the checkpoint.
 	if p.writer, err = p.Kafka.NewWriter(ctx, p.Config.Name+".producer"); err != nil {
 		return nil, err
@@ -197,7 +203,7 @@ func (p *producer) openTables(ctx context.Context, checkpoint *control.Checkpoin
 			t.Reload(event.At(now))
 		}
 		t.TopicID, t.Schema.Partitions = topic.ID, topic.Partitions
-		p.tables = append(p.tables, t)
+		p.tables, p.topics = append(p.tables, t), append(p.topics, topic)
 		delete(checkpoint.Tables, name)
 	}
 	for _, t := range checkpoint.Tables { // these have left the configuration, and start a new epoch if they return

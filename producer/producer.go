@@ -51,6 +51,7 @@ type producer struct {
 	writer *kafka.Writer
 
 	position control.Position
+	topics   []kafka.Topic // all that the run writes to
 	tables   []*table
 	byOID    map[uint32]*table
 	catalog  *postgres.Catalog

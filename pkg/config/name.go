@@ -36,6 +36,9 @@ func (n *TableName) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// MarshalText implements encoding.TextMarshaler.
+func (n TableName) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
+
 // String gives the form that ParseTableName reads.
 func (n TableName) String() string { return display(n.Schema) + "." + display(n.Table) }
 

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -31,6 +32,8 @@ func (c *Config) resolve() error {
 	f.unless(c.Kafka.ReplicationFactor >= 1 || c.Kafka.ReplicationFactor == -1, "kafka.replication_factor is %d; use 1 or more, or leave it out", c.Kafka.ReplicationFactor)
 	f.unless(c.MaxRowBytes >= 1024 && c.MaxRowBytes <= maxRowBytes, "max_row_bytes is %d; use 1024 to %d", c.MaxRowBytes, maxRowBytes)
 	f.unless(c.Snapshot.RowsPerSecond >= 0, "snapshot.rows_per_second is negative; use 0 for no limit")
+	_, _, err := net.SplitHostPort(c.HTTP.Listen)
+	f.unless(err == nil, "http.listen is %q; write host:port", c.HTTP.Listen)
 	f.unless(c.StateDir != "", "state_dir is empty; name a directory, or leave it out")
 	f.unless(len(c.Tables) > 0, "tables is empty; list at least one table")
 	for i, t := range c.Tables {

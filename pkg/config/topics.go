@@ -80,3 +80,9 @@ func (c *Config) ControlTopic() string { return c.Name + "._control" }
 
 // DeadLetterTopic names the rows that were set aside.
 func (c *Config) DeadLetterTopic() string { return c.Name + "._dead_letters" }
+
+// ConsumerGroup is the Kafka group of the consumers.
+func (c *Config) ConsumerGroup() string { return c.Name + ".consumer" }
+
+// EnricherGroup is the Kafka group of the enrichers.
+func (c *Config) EnricherGroup() string { return c.Name + ".enricher" }

@@ -50,11 +50,11 @@ const (
 // OpenFeed starts reading each partition at the offset that from gives.
 func (c *Cluster) OpenFeed(ctx context.Context, from func(t Topic, partition int32) int64, topics ...Topic) (*Feed, error) {
 	f := &Feed{cluster: c, topics: topics, first: map[string]int{}, heard: time.Now()}
-	starts, err := offsets(ctx, c.Admin.ListStartOffsets, f.names()...)
+	starts, err := offsets(ctx, c.Admin.ListStartOffsets, names(topics)...)
 	if err != nil {
 		return nil, err
 	}
-	ends, err := offsets(ctx, c.Admin.ListEndOffsets, f.names()...)
+	ends, err := offsets(ctx, c.Admin.ListEndOffsets, names(topics)...)
 	if err != nil {
 		return nil, err
 	}
@@ -82,14 +82,6 @@ func (c *Cluster) OpenFeed(ctx context.Context, from func(t Topic, partition int
 	return f, err
 }
 
-func (f *Feed) names() []string {
-	names := make([]string, len(f.topics))
-	for i, t := range f.topics {
-		names[i] = t.Name
-	}
-	return names
-}
-
 // Poll waits up to the given time for records, and reports whether any came.
 func (f *Feed) Poll(ctx context.Context, wait time.Duration) (bool, error) {
 	for _, q := range f.Queues {
@@ -102,8 +94,12 @@ func (f *Feed) Poll(ctx context.Context, wait time.Duration) (bool, error) {
 			}
 		}
 	}
-	limited, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
+	var limited context.Context // nil asks only for what has arrived
+	if wait > 0 {
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, wait)
+		defer cancel()
+	}
 	fetches := f.client.PollFetches(limited)
 	if ctx.Err() != nil {
 		return false, context.Cause(ctx)
@@ -129,23 +125,9 @@ func (f *Feed) Poll(ctx context.Context, wait time.Duration) (bool, error) {
 	}
 	if time.Since(f.heard) > silence {
 		f.heard = time.Now()
-		return false, f.Check(ctx)
+		return false, f.cluster.Unchanged(ctx, f.topics...)
 	}
 	return false, nil
-}
-
-// Check fails if a topic was deleted, created again or given more partitions.
-func (f *Feed) Check(ctx context.Context) error {
-	now, err := f.cluster.Describe(ctx, f.names()...)
-	if err != nil {
-		return err
-	}
-	for _, t := range f.topics {
-		if now[t.Name] != t {
-			return fmt.Errorf("topic %s was deleted or changed", t.Name)
-		}
-	}
-	return nil
 }
 
 // Close stops fetching.

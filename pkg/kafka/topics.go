@@ -71,6 +71,28 @@ func (c *Cluster) Describe(ctx context.Context, names ...string) (map[string]Top
 	return topics, nil
 }
 
+// Unchanged fails if a topic was deleted, created again or given more partitions.
+func (c *Cluster) Unchanged(ctx context.Context, topics ...Topic) error {
+	now, err := c.Describe(ctx, names(topics)...)
+	if err != nil {
+		return err
+	}
+	for _, t := range topics {
+		if now[t.Name] != t {
+			return fmt.Errorf("topic %s was deleted or changed", t.Name)
+		}
+	}
+	return nil
+}
+
+func names(topics []Topic) []string {
+	all := make([]string, len(topics))
+	for i, t := range topics {
+		all[i] = t.Name
+	}
+	return all
+}
+
 // Ensure creates the topics that are missing and returns them all.
 func (c *Cluster) Ensure(ctx context.Context, layout Layout, names ...string) (map[string]Topic, error) {
 	partitions, settings := c.settings(layout)

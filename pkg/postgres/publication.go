@@ -3,6 +3,7 @@ package postgres
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"treeline/pkg/config"
 )
@@ -60,6 +61,16 @@ func (r Repair) Refusal(role string) error {
 		return fmt.Errorf("role %s may not publish a table that it does not own; have a superuser run %s; or, so that Treeline can also follow tables that are created again, run GRANT %s TO %s;", role, r.SQL, r.Owner, config.Quote(role))
 	}
 	return fmt.Errorf("role %s does not own the publication, which has to change; have its owner run %s;", role, r.SQL)
+}
+
+// Handover returns the SQL by which a superuser makes the repairs, and gives the publication to the role.
+// The role can then withdraw a table that has lost its key, before the application's statements fail on it.
+func Handover(repairs []Repair, name, role string) string {
+	var sql strings.Builder
+	for _, r := range repairs {
+		sql.WriteString("  " + r.SQL + ";\n")
+	}
+	return sql.String() + fmt.Sprintf("  ALTER PUBLICATION %s OWNER TO %s;", config.Quote(name), config.Quote(role))
 }
 
 // Repairs lists what makes the publication hold exactly the wanted tables, whole.

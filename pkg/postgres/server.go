@@ -21,6 +21,7 @@ type Server struct {
 	WALLevel       string
 	Standby        bool
 	Database, Role string
+	Superuser      bool
 	Replication    bool
 	CanCreate      bool
 	CanEmit        bool
@@ -36,7 +37,6 @@ type Server struct {
 type Slot struct {
 	Database string
 	Plugin   string
-	Active   bool
 	// Invalid says that the server has removed WAL or catalog rows which the slot needs.
 	Invalid   bool
 	Confirmed pglogrepl.LSN
@@ -50,13 +50,14 @@ SELECT json_build_object(
     'database', current_database(), 'role', current_user, 'standbys', current_setting('synchronous_standby_names'),
     'replication', (SELECT rolreplication OR rolsuper FROM pg_roles WHERE rolname = current_user)
         OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')),
+    'superuser', current_setting('is_superuser')::bool,
     'canCreate', has_database_privilege(current_database(), 'CREATE'),
     'canEmit', (SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_proc WHERE proname = 'pg_logical_emit_message'),
     'freeSlots', current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
     'maxSenders', current_setting('max_wal_senders')::int,
     'hasPublication', EXISTS (SELECT FROM pg_publication WHERE pubname = $1),
     'allTables', EXISTS (SELECT FROM pg_publication WHERE pubname = $1 AND puballtables),
-    'slot', (SELECT json_build_object('database', database, 'plugin', plugin, 'active', active, 'confirmed', confirmed_flush_lsn - '0/0',
+    'slot', (SELECT json_build_object('database', database, 'plugin', plugin, 'confirmed', confirmed_flush_lsn - '0/0',
             'invalid', wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL)
         FROM pg_replication_slots s WHERE slot_name = $1))`
 
@@ -90,12 +91,17 @@ func (s *Server) Faults(name string) []error {
 	add(!s.CanEmit, fmt.Errorf("role %s may not send marks through the WAL; run GRANT EXECUTE ON FUNCTION %s TO %s;", s.Role, s.emitSignature(), role))
 	add(!s.HasPublication && !s.CanCreate, fmt.Errorf("role %s may not create the publication; run GRANT CREATE ON DATABASE %s TO %s;", s.Role, config.Quote(s.Database), role))
 	add(s.AllTables, fmt.Errorf("publication %s is FOR ALL TABLES, so it is not Treeline's; choose another name in the configuration, or run DROP PUBLICATION %s;", name, config.Quote(name)))
-	add(s.Slot != nil && (s.Slot.Database != s.Database || s.Slot.Plugin != "pgoutput"),
+	add(s.Slot != nil && !s.OwnsSlot(),
 		fmt.Errorf("replication slot %s belongs to another database or program; choose another name in the configuration", name))
 	if err := CheckStandbys(s.Standbys, name); err != nil {
 		faults = append(faults, err)
 	}
 	return faults
+}
+
+// OwnsSlot reports whether there is a slot with the pipeline's name, and it can be Treeline's.
+func (s *Server) OwnsSlot() bool {
+	return s.Slot != nil && s.Slot.Database == s.Database && s.Slot.Plugin == "pgoutput"
 }
 
 func (s *Server) emitSignature() string {

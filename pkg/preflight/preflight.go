@@ -57,7 +57,13 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		wanted, established[r.OID], schemas[rules.Name] = append(wanted, r), worked, &t.Schema
 	}
 
-	for _, repair := range catalog.Repairs(c.Name, wanted) {
+	repairs := catalog.Repairs(c.Name, wanted)
+	if catalog.Publication == nil && slices.ContainsFunc(repairs, func(r postgres.Repair) bool { return !r.Allowed }) {
+		faults = append(faults, Fault{Err: fmt.Errorf("role %s does not own all the tables, so it cannot publish them; have a superuser run\n%s",
+			catalog.Role, postgres.Handover(repairs, c.Name, catalog.Role))})
+		repairs = nil
+	}
+	for _, repair := range repairs {
 		if worked, isWanted := established[repair.Relation]; !repair.Allowed {
 			faults = append(faults, Fault{repair.Refusal(catalog.Role), worked || !isWanted && len(stored) > 0})
 		}

@@ -54,6 +54,16 @@ func (r *Registry) Register(ctx context.Context, s *event.Schema) (event.SchemaI
 	return id, nil
 }
 
+// Topics returns the topic that holds the schemas, if one does. Should it be deleted, they have to be registered again.
+func (r *Registry) Topics(ctx context.Context) ([]kafka.Topic, error) {
+	s, inTopic := r.store.(*topicStore)
+	if !inTopic {
+		return nil, nil
+	}
+	topics, err := s.cluster.Ensure(ctx, kafka.State, s.topic)
+	return []kafka.Topic{topics[s.topic]}, err
+}
+
 // Schema returns the schema with the given id.
 func (r *Registry) Schema(ctx context.Context, id event.SchemaID) (*event.Schema, error) {
 	r.mu.Lock()

@@ -1,0 +1,60 @@
+// Package admin holds the commands that look across systems. It asks the services for reloads, and does none itself.
+package admin
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+	"treeline/pkg/postgres"
+	"treeline/pkg/service"
+)
+
+// Admin is the commands' configuration and shared connections.
+type Admin struct {
+	Config *config.Config
+	Kafka  *kafka.Cluster
+	Board  *control.Board
+	Out    io.Writer
+}
+
+const pollEvery = 100 * time.Millisecond
+
+// now returns the source's time, waiting for a server that is starting.
+func (a Admin) now(ctx context.Context) (event.Version, error) {
+	for {
+		conn, err := postgres.Connect(ctx, a.Config)
+		if err == nil {
+			defer postgres.Close(conn)
+			now, err := postgres.Now(ctx, conn)
+			return event.At(now), err
+		}
+		if service.IsFatal(err) || service.Sleep(ctx, 5*pollEvery) != nil {
+			return 0, err
+		}
+	}
+}
+
+func (a Admin) checkpoint(ctx context.Context) (*control.Checkpoint, error) {
+	records := a.Kafka.Map(a.Config.CheckpointTopic())
+	defer records.Close()
+	return control.ReadCheckpoint(ctx, records)
+}
+
+// sources lists the tables that a target is made from.
+func (a Admin) sources(target config.Target) []string {
+	for _, v := range a.Config.Views {
+		if target.View && v.Name == target.Name {
+			var names []string
+			for _, table := range a.Config.Inputs(v) {
+				names = append(names, table.String())
+			}
+			return names
+		}
+	}
+	return []string{target.Name}
+}

@@ -1,0 +1,165 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/postgres"
+	"treeline/pkg/preflight"
+	"treeline/pkg/tracking"
+	"treeline/pkg/warehouse"
+)
+
+// Check changes nothing. It prints every fault that it finds, with the remedy, and fails if there is one.
+func (a Admin) Check(ctx context.Context) error {
+	checkpoint, err := a.checkpoint(ctx)
+	if err != nil {
+		checkpoint = &control.Checkpoint{}
+	}
+	source, advice := a.checkPostgres(ctx, checkpoint)
+	var report strings.Builder
+	count := 0
+	for _, system := range []struct {
+		name   string
+		faults []error
+	}{{"PostgreSQL", source}, {"Kafka", a.checkKafka(ctx, checkpoint, err)}, {"ClickHouse", a.checkClickHouse(ctx)}} {
+		if count += len(system.faults); system.faults == nil {
+			report.WriteString(system.name + ": ok\n")
+		}
+		for _, fault := range system.faults {
+			report.WriteString(system.name + ": " + fault.Error() + "\n")
+		}
+	}
+	if _, err := fmt.Fprint(a.Out, report.String(), advice); err != nil || count == 0 {
+		return err
+	}
+	return fmt.Errorf("faults found: %d", count)
+}
+
+func (a Admin) checkPostgres(ctx context.Context, checkpoint *control.Checkpoint) (faults []error, advice string) {
+	conn, err := postgres.Connect(ctx, a.Config)
+	if err != nil {
+		return []error{err}, ""
+	}
+	defer postgres.Close(conn)
+	name := a.Config.Name
+	server, err := postgres.ReadServer(ctx, conn, name)
+	if err != nil {
+		return []error{err}, ""
+	}
+	if faults = server.Faults(name); server.Version < postgres.MinVersion {
+		return faults, ""
+	}
+	if faults == nil {
+		replication, err := postgres.ConnectReplication(ctx, a.Config)
+		if err != nil {
+			faults = append(faults, err)
+		} else {
+			postgres.Close(replication)
+		}
+	}
+	if checkpoint.Position != nil {
+		if gap := checkpoint.Position.FindGap(server, name); gap != "" {
+			faults = append(faults, control.GapReport(gap, "--all", 0))
+		}
+	}
+	tables, err := preflight.Tables(ctx, conn, a.Config, checkpoint.Tables)
+	for _, f := range tables {
+		faults = append(faults, f.Err)
+	}
+	if err == nil && server.Superuser {
+		advice, err = a.leastPrivilege(ctx, conn, checkpoint)
+	}
+	if err != nil {
+		faults = append(faults, err)
+	}
+	return faults, advice
+}
+
+// leastPrivilege returns the SQL for a role that can do what the configuration needs, and no more.
+func (a Admin) leastPrivilege(ctx context.Context, conn *pgx.Conn, checkpoint *control.Checkpoint) (string, error) {
+	catalog, err := postgres.ReadCatalog(ctx, conn, a.Config, nil)
+	if err != nil {
+		return "", err
+	}
+	role := config.Quote(a.Config.Name)
+	statements := []string{"CREATE ROLE " + role + " LOGIN REPLICATION PASSWORD '...'"}
+	var wanted []*postgres.Relation
+	for _, rules := range a.Config.Tables {
+		var t tracking.Table
+		if stored := checkpoint.Tables[rules.Name.String()]; stored != nil {
+			t = *stored
+		}
+		r := t.Locate(catalog, a.Config, rules.Name)
+		if t.Evolve(rules, catalog, r, func() event.Version { return 1 }) != nil {
+			continue // already among the faults
+		}
+		if usage := tracking.GrantUsage(r, role); !slices.Contains(statements, usage) {
+			statements = append(statements, usage)
+		}
+		wanted, statements = append(wanted, r), append(statements, t.GrantSelect(r, role))
+	}
+	return "\nTreeline needs no superuser. This makes a role with just enough rights:\n  " + strings.Join(statements, ";\n  ") + ";\n" +
+		postgres.Handover(catalog.Repairs(a.Config.Name, wanted), a.Config.Name, a.Config.Name) + "\n", nil
+}
+
+func (a Admin) checkKafka(ctx context.Context, checkpoint *control.Checkpoint, unreadable error) (faults []error) {
+	if unreadable != nil {
+		return []error{unreadable}
+	}
+	brokers, err := a.Kafka.Admin.BrokerMetadata(ctx)
+	if err != nil {
+		return []error{err}
+	}
+	if factor := a.Config.Kafka.ReplicationFactor; int(factor) > len(brokers.Brokers) {
+		faults = append(faults, fmt.Errorf("kafka.replication_factor is %d, but there are %d brokers; lower it", factor, len(brokers.Brokers)))
+	}
+	for _, target := range a.Config.Targets() {
+		t := checkpoint.Tables[target.Name]
+		if t == nil || t.TopicID == "" {
+			continue
+		}
+		topics, err := a.Kafka.Describe(ctx, target.Topic)
+		if err != nil {
+			return append(faults, err)
+		}
+		if t.TopicLost || topics[target.Topic].ID != t.TopicID {
+			faults = append(faults, control.GapReport("topic "+target.Topic+" was deleted", t.Name, 0))
+		}
+	}
+	return faults
+}
+
+func (a Admin) checkClickHouse(ctx context.Context) (faults []error) {
+	db, err := warehouse.Open(a.Config)
+	if err != nil {
+		return []error{err}
+	}
+	defer func() { _ = db.Close() }()
+	if _, err := db.CheckServer(ctx); err != nil {
+		return []error{err}
+	}
+	var granted uint8
+	grant := warehouse.Privileges + " ON " + warehouse.Quote(db.Database) + ".*"
+	if err := db.QueryRow(ctx, "CHECK GRANT "+grant).Scan(&granted); err != nil || granted == 0 {
+		faults = append(faults, errors.Join(fmt.Errorf("the user of clickhouse.url lacks rights; run GRANT %s TO that user", grant), err))
+	}
+	state, err := db.ReadState(ctx)
+	if err != nil {
+		return append(faults, err)
+	}
+	for _, t := range a.Config.Targets() {
+		if err := state.Tables[t.Table].Foreign(t.Topic); err != nil {
+			faults = append(faults, err)
+		}
+	}
+	return faults
+}

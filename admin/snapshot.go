@@ -1,0 +1,143 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/service"
+)
+
+// producerPatience is how long Snapshot waits for a sign of life from the producer.
+const producerPatience = time.Minute
+
+// Snapshot has the named tables read again, or all of them if names is empty, and returns when
+// ClickHouse has the result. A view stands for its tables, and is rebuilt too. A rate above 0 limits each table's rows per second.
+func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
+	all := len(names) == 0
+	targets, err := a.find(names)
+	if err != nil {
+		return err
+	}
+	brief, cancel := context.WithTimeout(ctx, producerPatience)
+	defer cancel()
+	now, err := a.now(brief)
+	if err != nil {
+		return err
+	}
+
+	w := &waiter{Admin: a, rebuilt: map[string]event.Version{}, mendViews: all}
+	var tables []string
+	for _, t := range targets {
+		if tables = append(tables, a.sources(t)...); t.View && !all {
+			if err := w.rebuild(ctx, t.Name, now); err != nil {
+				return err
+			}
+		}
+	}
+	slices.Sort(tables)
+	tables = slices.Compact(tables)
+	for _, table := range tables {
+		if err := a.Board.Ask(ctx, table, control.Request{At: now, All: all, Rate: rate}); err != nil {
+			return err
+		}
+	}
+	if err := a.followLoads(ctx, tables, now, all); err != nil {
+		return err
+	}
+
+	for _, t := range a.Config.Targets() {
+		if slices.ContainsFunc(a.sources(t), func(table string) bool { return slices.Contains(tables, table) }) {
+			w.targets = append(w.targets, t)
+		}
+	}
+	_, _ = fmt.Fprintln(a.Out, "read from PostgreSQL; waiting for ClickHouse")
+	if err := w.wait(ctx); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(a.Out, "done")
+	return err
+}
+
+func (a Admin) find(names []string) ([]config.Target, error) {
+	known := a.Config.Targets()
+	if len(names) == 0 {
+		return known, nil
+	}
+	var targets []config.Target
+	for _, name := range names {
+		table, _ := config.ParseTableName(name) // a name that is none matches nothing
+		i := slices.IndexFunc(known, func(t config.Target) bool { return t.Name == name || t.Name == table.String() })
+		if i < 0 {
+			return nil, config.Invalid(fmt.Errorf("%s is neither a table nor a view in the configuration; correct the name, or add it and restart the services", name))
+		}
+		targets = append(targets, known[i])
+	}
+	return targets, nil
+}
+
+// followLoads shows progress until the producer has read the tables that it can.
+func (a Admin) followLoads(ctx context.Context, tables []string, asked event.Version, all bool) error {
+	progress := mpb.NewWithContext(ctx, mpb.WithOutput(a.Out), mpb.WithWidth(40))
+	defer progress.Shutdown()
+	bars := map[string]*mpb.Bar{}
+	for _, name := range tables {
+		bars[name] = progress.AddBar(0, mpb.BarRemoveOnComplete(),
+			mpb.PrependDecorators(decor.Name(name, decor.WCSyncSpaceR)), mpb.AppendDecorators(decor.CountersNoUnit("%d of about %d rows")))
+	}
+	records := a.Kafka.Map(a.Config.CheckpointTopic())
+	defer records.Close()
+
+	var version event.Version
+	var trouble error
+	for alive := time.Now(); len(bars) > 0; {
+		if err := service.Sleep(ctx, 2*pollEvery); err != nil {
+			return errors.New("interrupted; the producer carries on with the snapshot")
+		}
+		if time.Since(alive) > producerPatience {
+			return errors.Join(errors.New("the producer is not at work; the request stands, and it takes the snapshot when it is"), trouble)
+		}
+		checkpoint, readErr := control.ReadCheckpoint(ctx, records)
+		_, reports, err := a.Board.Read(ctx)
+		if trouble = errors.Join(readErr, err); service.IsFatal(trouble) {
+			return trouble
+		} else if trouble != nil {
+			continue
+		}
+		if r, stopped := reports[control.Subject{Stage: control.Producer}]; stopped {
+			if trouble = r; r.Gap && r.AsOf >= asked && !all {
+				return r
+			}
+		}
+		if checkpoint.Position == nil {
+			continue
+		}
+		if checkpoint.Position.Version != version {
+			version, alive = checkpoint.Position.Version, time.Now()
+		}
+
+		for name, bar := range bars {
+			t, r := checkpoint.Tables[name], reports[control.Subject{Stage: control.Producer, Target: name}]
+			switch {
+			case t == nil && checkpoint.Position.CommitTime > asked, t != nil && t.TopicID == "":
+				return fmt.Errorf("the producer does not know table %s; restart it with this configuration", name)
+			case t == nil || t.Request < asked:
+			case t.Whole() || r.AsOf >= asked && !r.Gap: // the wait that follows names the fault
+				bar.SetTotal(-1, true)
+				delete(bars, name)
+			default:
+				bar.SetTotal(max(t.Load.Estimate, t.Load.Rows), false)
+				bar.SetCurrent(t.Load.Rows)
+			}
+		}
+	}
+	return nil
+}

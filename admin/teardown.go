@@ -1,0 +1,114 @@
+package admin
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"treeline/pkg/config"
+	"treeline/pkg/postgres"
+	"treeline/pkg/service"
+)
+
+// Teardown removes the slot, the publication, the topics and the groups. It reads a confirmation from
+// answers, unless that is nil. The slot goes first, and even if Kafka is down: left behind, it fills the source's disk.
+func (a Admin) Teardown(ctx context.Context, answers io.Reader) error {
+	name := a.Config.Name
+	if answers != nil {
+		_, _ = fmt.Fprintf(a.Out, "This removes the replication slot, the publication and the Kafka topics of %s. ClickHouse keeps its tables.\nType yes to go on: ", name)
+		answer, _ := bufio.NewReader(answers).ReadString('\n')
+		if !slices.Contains([]string{"yes", "y"}, strings.ToLower(strings.TrimSpace(answer))) {
+			return errors.New("nothing was removed; answer yes, or pass --yes")
+		}
+	}
+	conn, err := postgres.Connect(ctx, a.Config)
+	if err != nil {
+		return err
+	}
+	defer postgres.Close(conn)
+	if err := a.keepProducerOut(ctx, conn); err != nil {
+		return err
+	}
+	server, err := postgres.ReadServer(ctx, conn, name)
+	if err != nil {
+		return err
+	}
+	if server.OwnsSlot() {
+		if _, err := conn.Exec(ctx, "SELECT pg_drop_replication_slot($1)", name); err != nil {
+			return fmt.Errorf("drop replication slot %s: %w", name, err)
+		}
+		_, _ = fmt.Fprintln(a.Out, "removed replication slot", name)
+	}
+	var faults []error
+	if sql := "DROP PUBLICATION " + config.Quote(name); server.HasPublication && !server.AllTables {
+		if _, err := conn.Exec(ctx, sql); err != nil {
+			faults = append(faults, fmt.Errorf("%w; have the publication's owner run %s", err, sql))
+		} else {
+			_, _ = fmt.Fprintln(a.Out, "removed publication", name)
+		}
+	}
+	return errors.Join(append(faults, a.removeTopics(ctx))...)
+}
+
+// keepProducerOut takes the producer's lock. A running one would only create everything again.
+func (a Admin) keepProducerOut(ctx context.Context, conn *pgx.Conn) error {
+	for range 30 { // the connection of one that has just stopped may linger
+		var locked bool
+		if err := conn.QueryRow(ctx, "SELECT pg_try_advisory_lock("+postgres.ProducerLock(a.Config.Name)+")").Scan(&locked); err != nil || locked {
+			return err
+		}
+		if err := service.Sleep(ctx, pollEvery); err != nil {
+			return err
+		}
+	}
+	return errors.New("the producer is running, so nothing was removed; stop the services first")
+}
+
+// removeTopics goes by what the pipeline is known to have made, since others' topics may share its prefix.
+func (a Admin) removeTopics(ctx context.Context) error {
+	c := a.Config
+	checkpoint, err := a.checkpoint(ctx)
+	if err != nil {
+		return fmt.Errorf("the topics remain; run teardown again: %w", err)
+	}
+	existing, err := a.Kafka.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	var data, state []string
+	for _, t := range c.Targets() {
+		data = append(data, t.Topic)
+	}
+	for _, t := range checkpoint.Tables {
+		data = append(data, t.Schema.Topic)
+	}
+	for topic := range existing {
+		if view, ok := c.ChangelogView(topic); ok {
+			data, state = append(data, c.ViewTopic(view)), append(state, topic)
+		}
+	}
+	// The state goes last, since it is how a second try would find the rest.
+	for _, topics := range [][]string{data, append(state, c.SchemaTopic(), c.ControlTopic(), c.DeadLetterTopic(), c.CheckpointTopic())} {
+		slices.Sort(topics)
+		results, err := a.Kafka.Admin.DeleteTopics(ctx, slices.Compact(topics)...)
+		if err != nil {
+			return fmt.Errorf("delete the topics: %w", err)
+		}
+		for _, r := range results.Sorted() {
+			if r.Err == nil {
+				_, _ = fmt.Fprintln(a.Out, "removed topic", r.Topic)
+			} else if !errors.Is(r.Err, kerr.UnknownTopicOrPartition) {
+				return fmt.Errorf("delete topic %s: %w", r.Topic, r.Err)
+			}
+		}
+	}
+	_, _ = a.Kafka.Admin.DeleteGroups(ctx, c.ConsumerGroup(), c.EnricherGroup()) // without topics they hold nothing, and expire
+	return nil
+}

@@ -1,0 +1,186 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/service"
+	"treeline/pkg/warehouse"
+)
+
+// Wait returns nil once all that was committed before the call is readable in ClickHouse.
+// If something needs an operator, it fails as soon as everything else has arrived.
+func (a Admin) Wait(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %s", timeout))
+	defer cancel()
+	return (&waiter{Admin: a, targets: a.Config.Targets()}).wait(ctx)
+}
+
+type waiter struct {
+	Admin
+	targets []config.Target
+	// rebuilt gives, for views that were asked to rebuild, the time of asking. With mendViews, a view's gap makes the waiter ask.
+	rebuilt   map[string]event.Version
+	mendViews bool
+
+	db    *warehouse.DB
+	since event.Version
+}
+
+// standing is how far the targets have come.
+type standing struct {
+	behind []string // targets that may yet arrive
+	stuck  []string // what needs an operator
+	hints  []string // what the stages have said that may pass
+}
+
+func (w *waiter) wait(ctx context.Context) (err error) {
+	if w.db, err = warehouse.Open(w.Config); err != nil {
+		return err
+	}
+	defer func() { _ = w.db.Close() }()
+	if w.since, err = w.now(ctx); err != nil {
+		return err
+	}
+	var last standing
+	for {
+		now, err := w.look(ctx)
+		switch {
+		case service.IsFatal(err):
+			return err
+		case err == nil && now.behind == nil:
+			return errors.Join(lines(now.stuck), w.undelivered(ctx))
+		case err == nil:
+			last = now
+		case ctx.Err() == nil:
+			last.hints = []string{err.Error()}
+		}
+		if err := service.Sleep(ctx, pollEvery); err != nil {
+			if last.hints == nil {
+				last.hints = []string{"no stage reports a fault; check that the producer, the enricher and the consumer all run, or allow more time"}
+			}
+			return errors.Join(fmt.Errorf("%w, waiting for %s", err, cmp.Or(strings.Join(last.behind, ", "), "the servers")), lines(last.stuck), lines(last.hints))
+		}
+	}
+}
+
+func lines(texts []string) error {
+	if texts == nil {
+		return nil
+	}
+	slices.Sort(texts)
+	return errors.New(strings.Join(slices.Compact(texts), "\n"))
+}
+
+func (w *waiter) look(ctx context.Context) (s standing, err error) {
+	_, reports, err := w.Board.Read(ctx)
+	if err != nil {
+		return s, err
+	}
+	var names []string
+	for _, t := range w.targets {
+		names = append(names, t.Topic)
+	}
+	topics, err := w.Kafka.Describe(ctx, names...)
+	if err != nil {
+		return s, err
+	}
+	state, err := w.db.ReadState(ctx)
+	if err != nil {
+		return s, err
+	}
+
+	for _, t := range w.targets {
+		topic, exists := topics[t.Topic]
+		table := state.Tables[t.Table]
+		rebuilding := table.Epoch < w.rebuilt[t.Name]
+		if exists && !rebuilding && !slices.ContainsFunc(state.Entries(table, topic), func(e warehouse.Entry) bool { return e.Mark < w.since }) {
+			continue
+		}
+		stuck := false
+		for _, about := range w.subjects(t) {
+			r, reported := reports[about]
+			switch ownGap := r.Gap && about.Stage == control.Consumer; {
+			case !reported, ownGap && rebuilding:
+			case ownGap && t.View && w.mendViews:
+				if err := w.rebuild(ctx, t.Name, w.since); err != nil {
+					return s, err
+				}
+			case r.AsOf >= w.since:
+				s.stuck, stuck = append(s.stuck, r.Text), true
+			default:
+				s.hints = append(s.hints, string(about.Stage)+": "+r.Text)
+			}
+		}
+		if !stuck {
+			s.behind = append(s.behind, t.Name)
+		}
+	}
+	return s, nil
+}
+
+// subjects lists the stages that a target's rows pass through.
+func (w *waiter) subjects(t config.Target) []control.Subject {
+	all := []control.Subject{{Stage: control.Producer}, {Stage: control.Enricher, Target: t.Name}, {Stage: control.Consumer}, {Stage: control.Consumer, Target: t.Name}}
+	for _, table := range w.sources(t) {
+		all = append(all, control.Subject{Stage: control.Producer, Target: table})
+	}
+	return all
+}
+
+func (w *waiter) rebuild(ctx context.Context, view string, at event.Version) error {
+	w.rebuilt[view] = at
+	return w.Board.Ask(ctx, view, control.Request{At: at})
+}
+
+// namedRows is how many of a table's dead letters an error names.
+const namedRows = 20
+
+// undelivered fails for rows that were set aside, and prints a note about values with a stand-in.
+func (w *waiter) undelivered(ctx context.Context) error {
+	// The answer is in, so the time limit no longer applies.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	checkpoint, err := w.checkpoint(ctx)
+	if err != nil {
+		return err
+	}
+	records := w.Kafka.Map(w.Config.DeadLetterTopic())
+	defer records.Close()
+	var faults []error
+	for _, target := range w.targets {
+		t := checkpoint.Tables[target.Name]
+		if t == nil {
+			continue
+		}
+		if t.Inexact > 0 {
+			_, _ = fmt.Fprintf(w.Out, "note: %d values of table %s had no equivalent in ClickHouse; the column %s of %s has their text\n", t.Inexact, t.Name, column.Inexact, target.Table)
+		}
+		if t.SetAside == 0 {
+			continue
+		}
+		letters, err := control.ReadDeadLetters(ctx, records)
+		if err != nil {
+			return err
+		}
+		letters = slices.DeleteFunc(letters, func(d control.DeadLetter) bool { return d.Table != t.Name })
+		slices.SortFunc(letters, func(a, b control.DeadLetter) int { return cmp.Compare(a.Version, b.Version) })
+		letters = letters[:min(len(letters), namedRows)]
+		for _, d := range letters {
+			faults = append(faults, fmt.Errorf("table %s, row %s is set aside: %s", d.Table, d.Key, d.Cause))
+		}
+		if more := t.SetAside - int64(len(letters)); more > 0 {
+			faults = append(faults, fmt.Errorf("table %s has %d more rows set aside; see topic %s, mend them, and take a snapshot of the table", t.Name, more, w.Config.DeadLetterTopic()))
+		}
+	}
+	return errors.Join(faults...)
+}

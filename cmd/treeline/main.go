@@ -1,0 +1,116 @@
+// Treeline keeps ClickHouse equal to PostgreSQL, and files each row under its place in a tree of groups.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+
+	"treeline/admin"
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/kafka"
+)
+
+type flags struct {
+	Config    string     `short:"c" default:"treeline.yml" placeholder:"FILE" help:"The configuration (treeline.yml)."`
+	LogFormat string     `enum:"text,json" default:"text" help:"Log as text or json."`
+	LogLevel  slog.Level `default:"info" help:"Log from debug, info, warn or error up."`
+
+	Init     initFlags `cmd:"" help:"Print a starter configuration from a live database, or the GitLab preset."`
+	Check    struct{}  `cmd:"" help:"List every missing setting, grant and key, with the SQL that mends each."`
+	Run      struct{}  `cmd:"" help:"Run every service in one process."`
+	Producer struct{}  `cmd:"" help:"Publish PostgreSQL's changes to Kafka."`
+	Enricher struct{}  `cmd:"" help:"Keep the paths and the views."`
+	Consumer struct{}  `cmd:"" help:"Insert the topics into ClickHouse."`
+	Wait     struct {
+		Timeout time.Duration `default:"60s" help:"How long to wait."`
+	} `cmd:"" help:"Return once all that was committed before now is readable in ClickHouse."`
+	Snapshot struct {
+		Tables []string `arg:"" optional:"" name:"table" help:"Tables or views."`
+		All    bool     `help:"Every table. This also recovers from a gap."`
+		Rate   uint32   `placeholder:"ROWS" help:"Read at most this many rows a second from each table."`
+	} `cmd:"" help:"Read tables from PostgreSQL again."`
+	Teardown struct {
+		Yes bool `short:"y" help:"Do not ask."`
+	} `cmd:"" help:"Remove the slot, the publication and the topics."`
+}
+
+// The exit statuses.
+const failed, misused = 1, 2
+
+func main() {
+	var f flags
+	parsed := kong.Parse(&f, kong.Name("treeline"), kong.Description("Keeps ClickHouse equal to PostgreSQL, and files each row under its place in a tree of groups."),
+		kong.Exit(func(status int) { os.Exit(min(status, 1) * misused) }))
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	if err := f.execute(ctx, parsed.Selected().Name); err != nil {
+		fmt.Fprintln(os.Stderr, "treeline:", err)
+		if config.IsInvalid(err) {
+			os.Exit(misused)
+		}
+		os.Exit(failed)
+	}
+}
+
+func (f *flags) execute(ctx context.Context, command string) error {
+	if command == "init" {
+		return f.Init.execute(ctx, f.Config)
+	}
+	c, err := config.Load(f.Config)
+	if err != nil {
+		return err
+	}
+	needs := []config.System{config.KafkaSystem}
+	if command != "enricher" && command != "consumer" {
+		needs = append(needs, config.PostgresSystem)
+	}
+	if command != "enricher" && command != "producer" && command != "teardown" {
+		needs = append(needs, config.ClickHouseSystem)
+	}
+	if err := c.Need(needs...); err != nil {
+		return err
+	}
+	cluster, err := kafka.Connect(c)
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	board := control.NewBoard(c, cluster)
+	defer board.Close()
+
+	a := admin.Admin{Config: c, Kafka: cluster, Board: board, Out: os.Stdout}
+	switch command {
+	case "check":
+		return a.Check(ctx)
+	case "wait":
+		return a.Wait(ctx, f.Wait.Timeout)
+	case "snapshot":
+		if f.Snapshot.All == (len(f.Snapshot.Tables) > 0) {
+			return config.Invalid(errors.New("snapshot takes either names of tables and views, or --all"))
+		}
+		return a.Snapshot(ctx, f.Snapshot.Tables, int(f.Snapshot.Rate))
+	case "teardown":
+		if f.Teardown.Yes {
+			return a.Teardown(ctx, nil)
+		}
+		return a.Teardown(ctx, os.Stdin)
+	}
+	return serve(ctx, command, c, f.logger(), cluster, board)
+}
+
+func (f *flags) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: f.LogLevel}
+	if f.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}

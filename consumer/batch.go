@@ -1,0 +1,187 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+	"treeline/pkg/warehouse"
+)
+
+// A batch ends at maxBatchBytes, at maxBatchAge, or when no record has come for idleAfter.
+const (
+	maxBatchBytes = 16 << 20
+	maxBatchAge   = time.Second
+	idleAfter     = 20 * time.Millisecond
+)
+
+// batch is a range of each of the topic's partitions.
+type batch struct {
+	// repeat, if set, fixes the ranges.
+	repeat *intent
+	// entries is what the ledger will say once the batch is stored.
+	entries []warehouse.Entry
+	sweeps  []event.Version
+	// ahead holds, for each partition that has stopped at a schema which the table does not have yet, that schema.
+	ahead []*source
+
+	block *block // nil until there is a row
+	bytes int
+	began time.Time
+	// lastPartition and lastVersion identify the last row.
+	lastPartition int32
+	lastVersion   event.Version
+}
+
+// source is how to read the events of one schema.
+type source struct {
+	*event.Schema
+	id      event.SchemaID
+	toTable *event.Projection
+}
+
+func (s *sink) newBatch(repeat *intent) *batch {
+	n := s.topic.Partitions
+	b := &batch{repeat: repeat, entries: slices.Clone(s.entries), sweeps: make([]event.Version, n), ahead: make([]*source, n)}
+	for p, q := range s.feed.Queues {
+		if q.Lost {
+			b.entries[p].Gap, q.Lost = event.Lost, false
+		}
+	}
+	return b
+}
+
+func (b *batch) full() bool { return b.repeat == nil && b.bytes >= maxBatchBytes }
+
+// nextSchema returns the schema to change to. A new epoch waits until every partition has delivered the old one's events.
+func (b *batch) nextSchema(epoch event.Version) (next *source) {
+	for _, s := range b.ahead {
+		if s != nil && (next == nil || s.Revision < next.Revision) {
+			next = s
+		}
+	}
+	if next != nil && next.Epoch > epoch && slices.Contains(b.ahead, nil) {
+		return nil
+	}
+	return next
+}
+
+func (s *sink) collect(ctx context.Context, b *batch) error {
+	for idle := false; ; {
+		done := b.repeat != nil
+		for p, q := range s.feed.Queues {
+			if err := s.takeFrom(ctx, b, q); err != nil {
+				return err
+			}
+			if b.entries[p].Position = q.Next; b.repeat != nil && q.Next < b.repeat.ends[p] {
+				done = false
+			}
+		}
+		if b.began.IsZero() && !slices.Equal(b.entries, s.entries) {
+			b.began = time.Now()
+		}
+		if b.repeat == nil {
+			done = b.full() || b.nextSchema(s.table.Epoch) != nil || !b.began.IsZero() && (idle || time.Since(b.began) > maxBatchAge)
+		}
+		if done {
+			return nil
+		}
+		wait := time.Second
+		if !b.began.IsZero() {
+			wait = idleAfter
+		}
+		arrived, err := s.feed.Poll(ctx, wait)
+		if err != nil {
+			return err
+		}
+		idle = !arrived
+	}
+}
+
+func (s *sink) takeFrom(ctx context.Context, b *batch, q *kafka.Queue) error {
+	below := int64(math.MaxInt64)
+	if b.repeat != nil {
+		below = b.repeat.ends[q.Partition]
+	}
+	for r := q.Peek(below); r != nil && !b.full(); r = q.Peek(below) {
+		e, err := event.Decode(r.Value)
+		var from *source
+		if err == nil {
+			from, err = s.source(ctx, e.Schema)
+		}
+		if err == nil && from.toTable == nil && from.Epoch >= s.table.Epoch {
+			b.ahead[q.Partition], b.repeat = from, nil // a batch that this table cannot take was never inserted
+			return nil
+		}
+		if err == nil {
+			err = s.add(ctx, b, q.Partition, &e, from)
+		}
+		if errors.Is(err, avro.ErrCorrupt) || errors.Is(err, event.ErrUnknownSchema) {
+			b.entries[q.Partition].Gap = event.Lost
+		} else if err != nil {
+			return err
+		}
+		q.Take()
+	}
+	return nil
+}
+
+// source has no projection for a schema of another epoch, or for one newer than the table's.
+func (s *sink) source(ctx context.Context, id event.SchemaID) (*source, error) {
+	if known := s.sources[id]; known != nil {
+		return known, nil
+	}
+	schema, err := s.Registry.Schema(ctx, id)
+	switch {
+	case err != nil:
+		return nil, err
+	case schema.Topic != s.topic.Name, s.schema == nil && schema.Epoch == s.table.Epoch && schema.Revision < s.table.Revision:
+		return nil, event.ErrUnknownSchema
+	case schema.Partitions > s.topic.Partitions:
+		return nil, fmt.Errorf("topic %s has been given more partitions", s.topic.Name)
+	}
+	from := &source{Schema: schema, id: id}
+	if s.schema != nil && schema.Epoch == s.schema.Epoch && schema.Revision <= s.schema.Revision {
+		from.toTable = event.Project(schema, s.schema)
+	}
+	s.sources[id] = from
+	return from, nil
+}
+
+func (s *sink) add(ctx context.Context, b *batch, partition int32, e *event.Event, from *source) error {
+	entry := &b.entries[partition]
+	entry.Gap = entry.Gap.After(e, from.Epoch)
+	switch {
+	case from.toTable == nil: // its epoch is over
+	case e.Op == event.Mark:
+		if s.seen[partition] = max(s.seen[partition], e.AsOf); entry.Gap == 0 {
+			entry.Mark = max(entry.Mark, e.AsOf)
+		}
+	case e.Op == event.Sweep:
+		b.sweeps[partition] = max(b.sweeps[partition], e.Version)
+	default:
+		fields, err := from.toTable.Row(e.Row)
+		if err != nil {
+			return err
+		}
+		if b.block == nil {
+			if err := s.batches.Acquire(ctx, 1); err != nil {
+				return err
+			}
+			b.block = newBlock(s.schema)
+		}
+		b.block.add(e, fields, from.toTable.Inexact(e.Inexact), partition)
+		size := len(e.Row) + len(e.Inexact) + 8*len(fields) + 32 // Native pads what Avro packs
+		if b.bytes += size; len(e.OldPath) > 0 {
+			b.bytes += size
+		}
+		b.lastPartition, b.lastVersion = partition, e.Version
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package consumer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"treeline/pkg/column"
+	"treeline/pkg/event"
+	"treeline/pkg/warehouse"
+)
+
+// field is a column of a ClickHouse table.
+type field struct {
+	Name string `ch:"name"`
+	Type string `ch:"type"`
+	// Comment identifies the column through renames. Columns with another comment are the user's.
+	Comment string `ch:"comment"`
+
+	key bool
+	// missing is the SQL for the value of rows that are older than the column, if that is not the type's default.
+	missing string
+	// flagOf is the comment of the array whose NULLs this column marks.
+	flagOf string
+}
+
+const commentPrefix = "treeline:"
+
+// layout is the ClickHouse table for a schema. Its fields are in the order of a block's vectors.
+type layout struct {
+	fields           []field
+	key              []string
+	version, deleted string
+}
+
+func newLayout(s *event.Schema, view bool) layout {
+	l := layout{version: column.TableVersion, deleted: column.TableDeleted}
+	if view {
+		l.version, l.deleted = column.ViewVersion, column.ViewDeleted
+	}
+	var flags []field
+	for _, c := range s.Columns {
+		f := field{Name: c.Name, Type: c.Type.ClickHouse(c.Nullable), Comment: commentPrefix + strconv.Itoa(c.ID), key: c.Key > 0}
+		if len(c.Missing) > 0 {
+			f.missing = fmt.Sprintf("CAST(%s, %s)", literal(c.Type, c.Missing), warehouse.Literal(f.Type))
+		}
+		if l.fields = append(l.fields, f); c.NullFlag() != "" {
+			flags = append(flags, field{Name: c.NullFlag(), Type: "Bool", Comment: f.Comment + ":null", flagOf: f.Comment, missing: strconv.FormatBool(f.missing == "")})
+		}
+	}
+	l.fields = append(append(l.fields, flags...),
+		field{Name: l.version, Type: "DateTime64(6, 'UTC')", Comment: commentPrefix + "version"},
+		field{Name: l.deleted, Type: "Bool", Comment: commentPrefix + "deleted"},
+		field{Name: column.Partition, Type: "Int32", Comment: commentPrefix + "partition"},
+		field{Name: column.Inexact, Type: "Map(String, String)", Comment: commentPrefix + "inexact"})
+	for _, i := range s.Key() {
+		l.key = append(l.key, s.Columns[i].Name)
+	}
+	return l
+}
+
+// literal returns SQL for a value. A float goes as its bits, since ClickHouse's parser may miss the last digit.
+func literal(t column.Type, f column.Field) string {
+	switch {
+	case f.IsNull():
+		return "NULL"
+	case t.Array:
+		var items []string
+		for item := range t.Items(f) {
+			items = append(items, literal(t.Element(), item))
+		}
+		return "[" + strings.Join(items, ", ") + "]"
+	case t.Kind == column.Float32:
+		return fmt.Sprintf("reinterpretAsFloat32(toUInt32(%d))", binary.LittleEndian.Uint32(f[1:]))
+	case t.Kind == column.Float64:
+		return fmt.Sprintf("reinterpretAsFloat64(toUInt64(%d))", binary.LittleEndian.Uint64(f[1:]))
+	}
+	return warehouse.Literal(string(t.AppendText(nil, f)))
+}
+
+// definition returns the column for CREATE or ADD COLUMN, in a table that already has the given columns by comment.
+func (f field) definition(existing map[string]field) string {
+	sql := warehouse.Quote(f.Name) + " " + f.Type
+	_, had := existing[f.Comment]
+	_, hadArray := existing[f.flagOf] // which had no NULLs, or it would have had its flag
+	if f.missing != "" && len(existing) > 0 && !had && !hadArray {
+		sql += " DEFAULT " + f.missing
+	}
+	return sql + " COMMENT " + warehouse.Literal(f.Comment)
+}
+
+// dedupWindow is how many inserts' tokens a table remembers. A plain MergeTree remembers none by default.
+const dedupWindow = 1000
+
+func (l layout) create(name string, t warehouse.Table, existing map[string]field) string {
+	var definitions []string
+	for _, f := range l.fields {
+		definitions = append(definitions, f.definition(existing))
+	}
+	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY 1)
+		ENGINE = ReplacingMergeTree(%[4]s, %s) ORDER BY (%s) SETTINGS non_replicated_deduplication_window = %d, %s COMMENT %s`,
+		name, t.UUID, strings.Join(definitions, ", "), l.version, l.deleted, quoteAll(l.key), dedupWindow, durable, t.SQL())
+}
+
+func (l layout) names() []string {
+	names := make([]string, len(l.fields))
+	for i, f := range l.fields {
+		names[i] = f.Name
+	}
+	return names
+}
+
+func quoteAll(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = warehouse.Quote(name)
+	}
+	return strings.Join(quoted, ", ")
+}

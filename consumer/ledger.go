@@ -1,0 +1,119 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+
+	"treeline/pkg/kafka"
+	"treeline/pkg/service"
+	"treeline/pkg/warehouse"
+)
+
+// ledger is shared by the sinks. Every mark reaches all of them at once, so their reads and writes are merged.
+type ledger struct {
+	db     *warehouse.DB
+	reads  merger[struct{}, *warehouse.State]
+	writes merger[[]string, struct{}]
+}
+
+func newLedger(db *warehouse.DB) *ledger {
+	l := &ledger{db: db}
+	l.reads.run = func(ctx context.Context, _ []struct{}) (*warehouse.State, error) { return db.ReadState(ctx) }
+	l.writes.run = func(ctx context.Context, rows [][]string) (struct{}, error) {
+		return struct{}{}, db.Exec(unchecked(ctx), "INSERT INTO "+db.Name(warehouse.Ledger)+
+			" (table_uuid, topic_id, partition, position, mark, gap, topic) VALUES "+strings.Join(slices.Concat(rows...), ", "))
+	}
+	return l
+}
+
+// unchecked is for inserts that may be repeated. A token can outlive its insert, so they are safer without one.
+func unchecked(ctx context.Context) context.Context {
+	return clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"deduplicate_insert": "disable", "deduplicate_insert_select": "disable"}))
+}
+
+// durable keeps a power cut from saving the ledger and losing the rows.
+const durable = "fsync_after_insert = 1, fsync_part_directory = 1"
+
+// create makes the database and the ledger, if they are missing.
+func (l *ledger) create(ctx context.Context) error {
+	exists, err := l.db.CheckServer(ctx)
+	if err != nil {
+		return err
+	}
+	if !exists {
+		if err := l.db.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+warehouse.Quote(l.db.Database)); err != nil {
+			return l.db.Explain(err)
+		}
+	}
+	return l.db.Explain(l.db.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+l.db.Name(warehouse.Ledger)+` (
+		table_uuid UUID, topic_id UUID, partition Int32, position UInt64, mark DateTime64(6, 'UTC'), gap Int64, topic String
+	) ENGINE = ReplacingMergeTree(position) ORDER BY (table_uuid, topic_id, partition)
+	SETTINGS old_parts_lifetime = 10, `+durable+" COMMENT "+warehouse.Stamp{Format: warehouse.Format}.SQL()))
+}
+
+// read returns a state that is no older than the call.
+func (l *ledger) read(ctx context.Context) (*warehouse.State, error) {
+	return l.reads.do(ctx, struct{}{})
+}
+
+// write stores all of a table's entries at once.
+func (l *ledger) write(ctx context.Context, table warehouse.Table, topic kafka.Topic, entries []warehouse.Entry) error {
+	var rows []string
+	for p, e := range entries {
+		mark := time.UnixMicro(int64(e.Mark)).UTC().Format("2006-01-02 15:04:05.000000")
+		rows = append(rows, fmt.Sprintf("('%s', '%s', %d, %d, '%s', %d, %s)", table.UUID, topic.ID, p, e.Position, mark, e.Gap, warehouse.Literal(topic.Name)))
+	}
+	if _, err := l.writes.do(ctx, rows); err != nil {
+		return fmt.Errorf("write to %s: %w", warehouse.Ledger, err)
+	}
+	return nil
+}
+
+// merger runs one statement for all the callers that arrive within a moment.
+type merger[In, Out any] struct {
+	run  func(context.Context, []In) (Out, error)
+	mu   sync.Mutex
+	open *merged[In, Out]
+}
+
+type merged[In, Out any] struct {
+	in   []In
+	out  Out
+	err  error
+	done chan struct{}
+}
+
+const (
+	mergeWindow   = 15 * time.Millisecond
+	ledgerTimeout = time.Minute
+)
+
+func (m *merger[In, Out]) do(ctx context.Context, in In) (Out, error) {
+	m.mu.Lock()
+	first := m.open == nil
+	if first {
+		m.open = &merged[In, Out]{done: make(chan struct{})}
+	}
+	call := m.open
+	call.in = append(call.in, in)
+	m.mu.Unlock()
+
+	if first {
+		_ = service.Sleep(ctx, mergeWindow) // if ctx has ended, run says so
+		m.mu.Lock()
+		m.open = nil
+		m.mu.Unlock()
+		ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
+		defer cancel()
+		call.out, call.err = m.run(ctx, call.in)
+		close(call.done)
+	}
+	<-call.done // the sinks' contexts end together
+	return call.out, call.err
+}

@@ -1,0 +1,171 @@
+package consumer
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
+	"github.com/ClickHouse/clickhouse-go/v2"
+
+	"treeline/pkg/column"
+	"treeline/pkg/kafka"
+)
+
+// Exactly once, in four steps: check that the table and the ledger are as we left them;
+// commit the batch's ranges to Kafka; insert with a token made of those ranges; advance the
+// ledger. Whoever finds ranges that the ledger has not passed repeats just that batch, and the token drops it.
+
+// intent is a batch's range in each partition.
+type intent struct{ starts, ends []int64 }
+
+// scope ties an intent to this very table and topic.
+func (s *sink) scope() string { return s.table.UUID + " " + s.topic.ID + " " }
+
+// unfinished returns the committed intent if the ledger stands within it.
+func (s *sink) unfinished(committed []kafka.Offset) *intent {
+	var in intent
+	open := false
+	for p, o := range committed {
+		note, ours := strings.CutPrefix(o.Note, s.scope())
+		end, err := strconv.ParseInt(note, 10, 64)
+		at := s.entries[p].Position
+		if !ours || err != nil || at < o.At || at > end {
+			return nil
+		}
+		in.starts, in.ends, open = append(in.starts, o.At), append(in.ends, end), open || at < end
+	}
+	if !open {
+		return nil
+	}
+	return &in
+}
+
+// fence fails unless this sink still owns the topic. It also shows lag tools where the group stands.
+// It replaces the intent, so it is for use between batches.
+func (s *sink) fence(ctx context.Context) error {
+	offsets := make([]kafka.Offset, len(s.entries))
+	for p, e := range s.entries {
+		offsets[p].At = e.Position
+	}
+	return s.member.Commit(ctx, s.topic, offsets)
+}
+
+func (s *sink) store(ctx context.Context, b *batch) error {
+	if slices.Equal(b.entries, s.entries) {
+		return nil
+	}
+	if s.table.Name == "" { // there were only commit markers, or records that could not be read
+		s.entries = b.entries
+		return nil
+	}
+	state, err := s.ledger.read(ctx)
+	if err != nil {
+		return err
+	}
+	if state.Tables[s.table.Name] != s.table || !slices.Equal(state.Entries(s.table, s.topic), s.entries) {
+		return errors.New("the table or its ledger was changed by someone else; starting again from the ledger")
+	}
+	if b.block != nil {
+		if err := s.insertOnce(ctx, b); err != nil {
+			return err
+		}
+	}
+	if err := s.sweep(ctx, b); err != nil {
+		return err
+	}
+	if err := s.ledger.write(ctx, s.table, s.topic, b.entries); err != nil {
+		return err
+	}
+	if s.entries = b.entries; b.block == nil {
+		return s.fence(ctx)
+	}
+	return nil
+}
+
+func (s *sink) insertOnce(ctx context.Context, b *batch) error {
+	in := b.repeat
+	if in == nil {
+		in = new(intent)
+		for p, e := range b.entries {
+			in.starts, in.ends = append(in.starts, s.entries[p].Position), append(in.ends, e.Position)
+		}
+	}
+	offsets := make([]kafka.Offset, len(in.starts))
+	for p := range offsets {
+		offsets[p] = kafka.Offset{At: in.starts[p], Note: s.scope() + strconv.FormatInt(in.ends[p], 10)}
+	}
+	if err := s.member.Commit(ctx, s.topic, offsets); err != nil {
+		return err
+	}
+
+	// When ClickHouse crashes, a token can outlive its insert. So a repeated
+	// batch is read back, and goes in under the next token if it is not there.
+	for attempt := 0; ; attempt++ {
+		token := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, s.scope(), in.starts, in.ends, attempt)))
+		if err := s.insert(ctx, b.block, token); err != nil {
+			return fmt.Errorf("insert into ClickHouse table %s: %w", s.table.Name, err)
+		}
+		if b.repeat == nil {
+			return nil
+		}
+		var found uint64
+		if err := s.db.QueryRow(ctx, fmt.Sprintf("SELECT count() FROM %s WHERE %s >= fromUnixTimestamp64Micro(%d) AND %s = %d",
+			s.db.Name(s.table.Name), s.layout.version, b.lastVersion, column.Partition, b.lastPartition)).Scan(&found); err != nil || found > 0 {
+			return err
+		}
+		if attempt == maxTokens {
+			return fmt.Errorf("ClickHouse table %s accepts rows but does not show them; remove any TTL or row policy that hides them", s.table.Name)
+		}
+	}
+}
+
+const (
+	maxTokens     = 8
+	insertTimeout = 5 * time.Minute
+)
+
+func (s *sink) insert(ctx context.Context, b *block, token string) error {
+	ctx, cancel := context.WithTimeout(ctx, insertTimeout)
+	defer cancel()
+	ctx = clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"insert_deduplication_token": token}))
+	// With no space before the list, the driver leaves the names alone. It cannot parse odd ones.
+	insert, err := s.db.PrepareBatch(ctx, "INSERT INTO "+s.db.Name(s.table.Name)+"("+quoteAll(s.layout.names())+")")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = insert.Close() }()
+	native := proto.NewReader(b.native())
+	for i, c := range insert.Columns() {
+		if want := strings.Replace(s.layout.fields[i].Type, "LowCardinality(", "", 1); !strings.HasPrefix(want, string(c.Type())) {
+			return fmt.Errorf("column %s has type %s, not %s", c.Name(), c.Type(), s.layout.fields[i].Type)
+		}
+		if err := c.Decode(native, b.rows); err != nil {
+			return fmt.Errorf("column %s: %w", c.Name(), err)
+		}
+	}
+	return insert.Send()
+}
+
+// sweep inserts tombstones, and may be repeated. A DELETE would briefly revive old rows as it removed the tombstones over them.
+func (s *sink) sweep(ctx context.Context, b *batch) error {
+	key := quoteAll(s.layout.key)
+	for p, before := range b.sweeps {
+		if before == 0 {
+			continue
+		}
+		sql := fmt.Sprintf(`INSERT INTO %[1]s (%[2]s, %[3]s, %[4]s, %[5]s) SELECT %[2]s, fromUnixTimestamp64Micro(%[6]d), true, %[5]s
+			FROM %[1]s FINAL WHERE %[5]s = %[7]d AND %[3]s < fromUnixTimestamp64Micro(%[6]d)
+			SETTINGS use_skip_indexes_if_final = 1, use_skip_indexes_if_final_exact_mode = 1`,
+			s.db.Name(s.table.Name), key, s.layout.version, s.layout.deleted, column.Partition, before, p)
+		if err := s.db.Exec(unchecked(ctx), sql); err != nil {
+			return fmt.Errorf("sweep ClickHouse table %s: %w", s.table.Name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+// Package engine is the enricher's logic for one view. It does no I/O of its own:
+// it takes records from queues, keeps its state in a Store, and hands records to an Output.
+//
+// A row's own changes are published as they come. All that places a row (namespaces,
+// via rows, its own namespace column) and its links take effect only at a cut: when every
+// queue has reached the same mark, so that the state is one that the source really had.
+// Whatever the order in which the queues were filled, a row moves only between places where it truly was.
+package engine
+
+import (
+	"iter"
+
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+	"treeline/pkg/view"
+)
+
+// Store is an ordered map. It must become durable together with the Output's records and the queues' offsets.
+type Store interface {
+	// Get returns nil for a key that is absent. The caller may keep the result.
+	Get(key []byte) []byte
+	Set(key, value []byte)
+	Delete(key []byte)
+	// Scan yields the entries in [from, to) as they were when it began. Each is valid until the next.
+	Scan(from, to []byte) iter.Seq2[[]byte, []byte]
+	Clear()
+}
+
+// Queue is one partition of an input.
+type Queue interface {
+	Peek() (key, value []byte, ok bool)
+	Take()
+}
+
+// Output is the view's topic, and the registry of schemas.
+type Output interface {
+	Emit(partition int32, key, value []byte)
+	Schema(id event.SchemaID) (*event.Schema, error)
+	Register(s *event.Schema) (event.SchemaID, error)
+}
+
+// Topic identifies a topic. If one of a view's topics changes, the view is rebuilt.
+type Topic struct {
+	ID         string
+	Partitions int32
+}
+
+// Setup is what an Engine is opened with.
+type Setup struct {
+	Config *config.Config
+	View   config.View
+	// Inputs follows Config.Inputs. Queues are numbered by input, then by partition.
+	Inputs []Topic
+	Output Topic
+	// Request is the last request to rebuild the view.
+	Request event.Version
+	// Now puts a rebuilt view's versions above the last one's, also when the state was lost.
+	Now event.Version
+}
+
+// Engine is not safe for concurrent use.
+type Engine struct {
+	Setup
+	// Progress is saved by Save. The caller keeps its Offsets, and sets a gap for records that it could not fetch.
+	Progress Progress
+	// Rebuilt says that the state was dropped. The caller commits, and opens the Engine again.
+	Rebuilt bool
+
+	store  Store
+	out    Output
+	inputs []input
+	plan   plan
+
+	binding  *view.Binding // nil while the inputs lack a column that the view needs
+	unbound  error
+	schemaID event.SchemaID
+	mapping
+
+	paths map[string][]byte // a cache of settled paths
+	agenda
+	// seen is the latest source time that each queue has promised.
+	seen []event.Version
+	// spent measures the work of this Step, in bytes.
+	spent int
+	err   error
+	scratch
+}
+
+// input says what a queue is.
+type input struct {
+	table     config.TableName
+	partition int32
+}
+
+// stepBudget bounds each part of a Step, so that a large move shares the time with live changes.
+var stepBudget = 1 << 20
+
+func (e *Engine) spend(bytes int) { e.spent += bytes + 200 }
+func (e *Engine) exhausted() bool { return e.spent >= stepBudget || e.err != nil || e.Rebuilt }
+
+func (e *Engine) fail(err error) {
+	if e.err == nil {
+		e.err = err
+	}
+}
+
+// Step does a bounded amount of work, and reports whether more can be done without new records.
+func (e *Engine) Step(queues []Queue) (more bool, err error) {
+	for e.spent = 0; !e.exhausted(); {
+		if e.Progress.Settling {
+			e.settle()
+		} else if !e.read(queues) {
+			break
+		}
+	}
+	more = e.exhausted()
+	if e.spent = 0; !e.Progress.Settling && e.binding != nil && !e.Rebuilt {
+		e.move()
+	}
+	return more || e.exhausted(), e.err
+}
+
+func (e *Engine) next(cause event.Version) event.Version {
+	e.Progress.Counter = e.Progress.Counter.Next(cause)
+	return e.Progress.Counter
+}
+
+func (e *Engine) mark(version, asOf event.Version) {
+	m := event.Event{Schema: e.schemaID, Op: event.Mark, Version: version, AsOf: asOf}
+	for partition := range e.Output.Partitions {
+		e.out.Emit(partition, event.ControlKey(event.Mark), m.Append(nil))
+	}
+}

@@ -1,0 +1,171 @@
+package engine
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+)
+
+// Work that waits for a cut is kept in the store, so that there can be any amount
+// of it and a restart goes on with it. A job that outlasts its Step leaves another for the rest.
+
+type jobKind byte
+
+// A cut does the first four in this order, and takes no input meanwhile. Moves run beside later input.
+const (
+	sweepJob jobKind = iota
+	nodeJob
+	arraysJob
+	rowJob
+	moveJob
+)
+
+// agenda is where the work stands. All of it can be lost.
+type agenda struct {
+	turn int // the queue to read first
+	kind jobKind
+	// settled and moved are the last jobs done. Searches start there, past the store's tombstones.
+	settled, moved []byte
+	promises       []promise
+}
+
+// promise is a mark to pass on once a round's moves are done.
+type promise struct {
+	round int64
+	asOf  event.Version
+}
+
+func jobs(round int64, kind jobKind) []byte {
+	return append(binary.BigEndian.AppendUint64(key(jobSpace), uint64(round)), byte(kind))
+}
+
+func (e *Engine) enqueue(kind jobKind, item []byte) {
+	e.store.Set(avro.AppendBytes(jobs(e.Progress.Round, kind), item), present)
+	e.spend(0)
+}
+
+// drain does a round's jobs of one kind until the budget is spent, and reports whether none is left.
+func (e *Engine) drain(round int64, kind jobKind, last *[]byte) bool {
+	prefix := jobs(round, kind)
+	for !e.exhausted() {
+		from, whole := *last, *last == nil
+		if whole {
+			from = prefix
+		}
+		*last = nil
+		for job := range e.store.Scan(from, after(prefix)) {
+			*last = slices.Clone(job)
+			e.store.Delete(job)
+			r := avro.NewReader((*last)[len(prefix):])
+			item := r.Bytes()
+			if rest := e.do(kind, item, r.Rest()); rest != nil {
+				e.store.Set(append(avro.AppendBytes(slices.Clone(prefix), item), rest...), present)
+			}
+			if e.spend(0); e.exhausted() {
+				return false
+			}
+		}
+		if whole && *last == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// do returns the key at which to go on, or nil if the job is done. from is such a key, or empty.
+func (e *Engine) do(kind jobKind, item, from []byte) []byte {
+	switch kind {
+	case sweepJob:
+		return e.sweep(item, from)
+	case nodeJob:
+		return e.settleNode(item, from)
+	case arraysJob:
+		e.settleArrays(item)
+	case rowJob:
+		e.settleRow(item, false)
+	case moveJob:
+		return e.moveRows(item, from)
+	}
+	return nil
+}
+
+// each visits the entries from start to end, or from where an earlier call stopped,
+// until the budget is spent. It returns where to go on, or nil. It visits at least one.
+func (e *Engine) each(start, end, from []byte, visit func(key, value []byte)) []byte {
+	if slices.Compare(from, start) > 0 {
+		start = from
+	}
+	if slices.Compare(start, end) >= 0 {
+		return nil
+	}
+	for k, v := range e.store.Scan(start, end) {
+		if visit(k, v); e.exhausted() {
+			return append(slices.Clone(k), 0)
+		}
+	}
+	return nil
+}
+
+func (e *Engine) settle() {
+	for ; e.kind < moveJob; e.kind++ {
+		if !e.drain(e.Progress.Round, e.kind, &e.settled) {
+			return
+		}
+	}
+	e.kind, e.Progress.Settling = sweepJob, false
+	e.Progress.Round++
+}
+
+// move works on the oldest moves, and passes on the mark of the last round that has none left.
+func (e *Engine) move() {
+	for e.Progress.Moved < e.Progress.Round && e.drain(e.Progress.Moved, moveJob, &e.moved) {
+		e.Progress.Moved++
+	}
+	var asOf event.Version
+	for len(e.promises) > 0 && e.promises[0].round < e.Progress.Moved {
+		asOf, e.promises = max(asOf, e.promises[0].asOf), e.promises[1:]
+	}
+	if asOf != 0 {
+		e.mark(e.next(0), asOf)
+	}
+}
+
+// planSweeps adds a job for each kind of entry that the table's events make.
+func (e *Engine) planSweeps(table config.TableName, before stamp) {
+	b := e.binding
+	plan := func(applies bool, prefix ...byte) {
+		if applies {
+			e.enqueue(sweepJob, append(before.append(nil), prefix...))
+		}
+	}
+	plan(table == b.Rows, rowSpace)
+	plan(table == b.Namespaces, nodeSpace, namespaceNode)
+	plan(b.Via != nil && table == b.Via.Table, nodeSpace, viaNode)
+	for i, a := range b.Arrays {
+		plan(table == a.Table, linkSpace, byte(i))
+	}
+}
+
+// sweep turns a sweep into deletes. It is never passed on: the view's versions are not the source's.
+func (e *Engine) sweep(item, from []byte) []byte {
+	r := avro.NewReader(item)
+	before, prefix := readStamp(&r), r.Rest()
+	return e.each(prefix, after(prefix), from, func(k, v []byte) {
+		e.spend(0)
+		value := avro.NewReader(v)
+		if at := readStamp(&value); at.partition != before.partition || at.version >= before.version {
+			return
+		}
+		switch k[0] {
+		case rowSpace:
+			e.removeRow(k[1:], before.version, 0)
+		case nodeSpace:
+			e.changeNode(k[1:], node{}, true)
+		case linkSpace:
+			e.changeLink(k[1], k[2:], link{})
+		}
+	})
+}

@@ -1,0 +1,115 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"strconv"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/column"
+	"treeline/pkg/view"
+)
+
+// link is remembered because its delete carries only its own key. One without a parent adds to no array.
+type link struct {
+	stamp
+	parent []byte // the row's key
+	value  column.Field
+}
+
+func (e *Engine) link(a *view.Array, at stamp, fields []column.Field, deleted bool) link {
+	parent, value := fields[a.Parent.Index], fields[a.Value.Index]
+	if deleted || parent.IsNull() || value.IsNull() || !a.Accepts(fields) {
+		return link{}
+	}
+	if a.Parent.Type != a.Key.Type {
+		var fit column.Fit
+		if parent, fit = a.Key.Type.Append(nil, a.Parent.Type.AppendText(nil, parent)); fit != column.Exact {
+			return link{}
+		}
+	}
+	return link{at, parent, value}
+}
+
+func members(array byte, parent []byte) []byte {
+	return avro.AppendBytes(append(key(memberSpace), array), parent)
+}
+
+func (e *Engine) changeLink(array byte, linkKey []byte, l link) {
+	k := slices.Concat([]byte{linkSpace, array}, linkKey)
+	r := avro.NewReader(e.store.Get(k))
+	old := link{stamp: readStamp(&r), parent: r.Bytes(), value: r.Rest()}
+	if l.parent != nil {
+		e.store.Set(k, append(avro.AppendBytes(l.append(nil), l.parent), l.value...))
+	} else if old.parent != nil {
+		e.store.Delete(k)
+	}
+	if bytes.Equal(old.parent, l.parent) && bytes.Equal(old.value, l.value) {
+		return
+	}
+	if old.parent != nil {
+		e.store.Delete(append(members(array, old.parent), linkKey...))
+		e.enqueue(arraysJob, old.parent)
+	}
+	if l.parent != nil {
+		e.store.Set(append(members(array, l.parent), linkKey...), l.value)
+		e.enqueue(arraysJob, l.parent)
+	}
+}
+
+// arrays appends a row's array fields as of the last cut.
+func (e *Engine) arrays(dst, rowKey []byte) []byte {
+	if len(e.binding.Arrays) > 0 {
+		e.storeKey = appendKey(e.storeKey[:0], arraysSpace, rowKey)
+		if stored := e.store.Get(e.storeKey); stored != nil {
+			return append(dst, stored...)
+		}
+	}
+	for range e.binding.Arrays {
+		dst = append(dst, avro.Present, 0)
+	}
+	return dst
+}
+
+func (e *Engine) settleArrays(rowKey []byte) {
+	var fields []byte
+	empty := true
+	for i, a := range e.binding.Arrays {
+		var values []column.Field
+		prefix := members(byte(i), rowKey)
+		for _, v := range e.store.Scan(prefix, after(prefix)) {
+			values = append(values, slices.Clone(v))
+			e.spend(len(v))
+		}
+		slices.SortFunc(values, func(x, y column.Field) int { return compare(a.Value.Type, x, y) })
+		values = slices.CompactFunc(values, func(x, y column.Field) bool { return bytes.Equal(x, y) })
+		if fields = append(fields, avro.Present); len(values) > 0 {
+			fields, empty = append(avro.AppendLong(fields, int64(len(values))), slices.Concat(values...)...), false
+		}
+		fields = append(fields, 0)
+	}
+	if bytes.Equal(fields, e.arrays(nil, rowKey)) {
+		return
+	}
+	if empty {
+		e.store.Delete(key(arraysSpace, rowKey))
+	} else {
+		e.store.Set(key(arraysSpace, rowKey), fields)
+	}
+	e.settleRow(rowKey, true)
+}
+
+// compare orders numbers by value, and all else by its text, byte by byte.
+func compare(t column.Type, x, y column.Field) int {
+	if t.IsInteger() {
+		return cmp.Compare(x.Long(), y.Long())
+	}
+	a, b := string(t.AppendText(nil, x)), string(t.AppendText(nil, y))
+	if t.Kind == column.Decimal || t.Kind == column.Float32 || t.Kind == column.Float64 {
+		fa, _ := strconv.ParseFloat(a, 64)
+		fb, _ := strconv.ParseFloat(b, 64)
+		return cmp.Or(cmp.Compare(fa, fb), cmp.Compare(a, b))
+	}
+	return cmp.Compare(a, b)
+}

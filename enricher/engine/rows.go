@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"bytes"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/column"
+	"treeline/pkg/event"
+)
+
+// row is a stored row. The index has an entry under filed and path for every row that has a path.
+type row struct {
+	stamp
+	// held says that the last change, op at lsn, waits for a cut to be published.
+	held bool
+	op   event.Op
+	lsn  int64
+	// home is the node that the row names. filed is the one that it named at the last cut.
+	home, filed []byte
+	// path is where it was last published; empty if it never was.
+	path    []byte
+	layout  int // its body's place in the plan's Bodies
+	inexact event.Inexact
+	body    []byte
+}
+
+// scratch is reused from row to row.
+type scratch struct {
+	newHome, newBody, storeKey, stored, outKey, outRow, outValue []byte
+}
+
+func (e *Engine) row(rowKey []byte) (r row, found bool) {
+	e.storeKey = appendKey(e.storeKey[:0], rowSpace, rowKey)
+	value := e.store.Get(e.storeKey)
+	if value == nil {
+		return r, false
+	}
+	v := avro.NewReader(value)
+	return row{
+		stamp: readStamp(&v), held: v.Long() == 1, op: event.Op(v.Long()), lsn: v.Long(),
+		home: v.Bytes(), filed: v.Bytes(), path: v.Bytes(), layout: int(v.Long()), inexact: v.Bytes(), body: v.Rest(),
+	}, true
+}
+
+func (e *Engine) putRow(rowKey []byte, r *row) {
+	var held int64
+	if r.held {
+		held = 1
+	}
+	v := avro.AppendLong(avro.AppendLong(avro.AppendLong(r.append(e.stored[:0]), held), int64(r.op)), r.lsn)
+	v = avro.AppendBytes(avro.AppendBytes(avro.AppendBytes(v, r.home), r.filed), r.path)
+	e.stored = append(avro.AppendBytes(avro.AppendLong(v, int64(r.layout)), []byte(r.inexact)), r.body...)
+	e.storeKey = appendKey(e.storeKey[:0], rowSpace, rowKey)
+	e.store.Set(e.storeKey, e.stored)
+	e.spend(len(e.stored))
+}
+
+func (e *Engine) newRow(at stamp, ev *event.Event, s *source, fields []column.Field) row {
+	e.newHome, e.newBody = nodeID(e.newHome[:0], e.homeKind(), e.binding.Home, fields), e.newBody[:0]
+	for _, i := range e.body {
+		e.newBody = append(e.newBody, fields[i]...)
+	}
+	return row{stamp: at, held: true, op: ev.Op, lsn: ev.LSN, home: e.newHome, layout: len(e.plan.Bodies) - 1, inexact: s.toBody.Inexact(ev.Inexact), body: e.newBody}
+}
+
+// pathsOnly says that the view is namespace_traversal_paths: keyed by id alone, and with nothing to tell but paths.
+func (e *Engine) pathsOnly() bool { return e.binding.Columns[0].Key == 0 }
+
+// previous returns the stored row, after publishing its held change where it stands, so that each change reaches the view.
+func (e *Engine) previous(rowKey []byte) row {
+	old, found := e.row(rowKey)
+	if found && old.held && !e.pathsOnly() {
+		e.file(rowKey, &old, old.filed)
+	}
+	return old
+}
+
+func (e *Engine) changeRow(rowKey []byte, r row) {
+	old := e.previous(rowKey)
+	r.filed, r.path = old.filed, old.path
+	placed := len(r.path) > 0
+	r.held = !placed || !e.pathsOnly()
+	if _, known := e.path(r.home); placed && bytes.Equal(r.home, r.filed) || !placed && known {
+		e.file(rowKey, &r, r.home)
+	} else {
+		e.enqueue(rowJob, rowKey) // its new home may be on the way, or about to move
+	}
+	e.putRow(rowKey, &r)
+}
+
+func (e *Engine) removeRow(rowKey []byte, cause event.Version, lsn int64) {
+	r := e.previous(rowKey)
+	if len(r.path) > 0 {
+		e.store.Delete(key(indexSpace, r.filed, r.path, rowKey))
+		e.emit(rowKey, &r, event.Event{Op: event.Delete, Version: e.next(cause), LSN: lsn})
+	}
+	e.store.Delete(key(rowSpace, rowKey))
+}
+
+// settleRow files a row under the home that it names, at a cut.
+func (e *Engine) settleRow(rowKey []byte, arraysChanged bool) {
+	r, found := e.row(rowKey)
+	if arraysChanged && !r.held {
+		r.held, r.op, r.lsn = true, event.Update, 0
+	}
+	if found && (r.held || !bytes.Equal(r.home, r.filed)) {
+		e.file(rowKey, &r, r.home)
+		e.putRow(rowKey, &r)
+	}
+}
+
+// moveRows publishes a home's rows that are not under its path. They lie before and after those that are.
+func (e *Engine) moveRows(home, from []byte) []byte {
+	path, _ := e.path(home)
+	all, inPlace := key(indexSpace, home, nil), key(indexSpace, home, path, nil)
+	move := func(k, _ []byte) {
+		rest := avro.NewReader(k[len(all):])
+		rest.Bytes()
+		r, _ := e.row(rest.Rest())
+		e.file(rest.Rest(), &r, home)
+		e.putRow(rest.Rest(), &r)
+	}
+	if rest := e.each(all, inPlace, from, move); rest != nil {
+		return rest
+	}
+	return e.each(after(inPlace), after(all), from, move)
+}
+
+// file puts r under a home's path, and publishes it if it moves or has a change held.
+// A move is one record, with the old path and the new row, so that no batch can split it.
+func (e *Engine) file(rowKey []byte, r *row, home []byte) {
+	path, _ := e.path(home)
+	old, moved := r.path, !bytes.Equal(path, r.path)
+	if moved || !bytes.Equal(home, r.filed) {
+		if len(old) > 0 {
+			e.store.Delete(key(indexSpace, r.filed, old, rowKey))
+		}
+		e.storeKey = appendKey(e.storeKey[:0], indexSpace, home, path, rowKey)
+		e.store.Set(e.storeKey, present)
+		r.filed, r.path = home, path
+	}
+	if !moved && !r.held {
+		return
+	}
+	ev, cause := event.Event{Op: event.Update}, max(r.version, e.Progress.Cut)
+	if r.held {
+		ev.Op, ev.LSN, r.held = r.op, r.lsn, false
+	}
+	if moved && len(old) > 0 && !e.pathsOnly() {
+		ev.OldPath = old
+		e.next(cause) // the version before the row's is its tombstone's
+	}
+	ev.Version = e.next(cause)
+	e.emit(rowKey, r, ev)
+}
+
+// emit keys a record by the path that the row had before, so that compaction keeps a tombstone for every path that it left.
+func (e *Engine) emit(rowKey []byte, r *row, ev event.Event) {
+	e.outRow = avro.AppendBytes(append(e.outRow[:0], avro.Present), r.path)
+	if present := len(e.plan.Bodies) - 1; r.layout == present {
+		e.outRow, ev.Inexact = append(e.outRow, r.body...), r.inexact
+	} else {
+		if e.oldBodies[r.layout] == nil {
+			e.oldBodies[r.layout] = event.Project(e.plan.Bodies[r.layout], e.plan.Bodies[present])
+		}
+		fields, err := e.oldBodies[r.layout].Row(r.body)
+		if err != nil {
+			e.fail(err)
+		}
+		for _, f := range fields {
+			e.outRow = append(e.outRow, f...)
+		}
+		ev.Inexact = e.oldBodies[r.layout].Inexact(r.inexact)
+	}
+	e.outRow = e.arrays(e.outRow, rowKey)
+	ev.Schema, ev.Row = e.schemaID, e.outRow
+
+	if e.outKey = append(e.outKey[:0], rowKey...); ev.OldPath != nil {
+		e.outKey = append(e.outKey, ev.OldPath...)
+	} else if !e.pathsOnly() {
+		e.outKey = append(e.outKey, r.path...)
+	}
+	e.outValue = ev.Append(e.outValue[:0])
+	e.out.Emit(event.Partition(rowKey, e.Output.Partitions), e.outKey, e.outValue)
+	e.spend(len(e.outValue))
+}

@@ -1,0 +1,143 @@
+package engine
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+)
+
+// format is the version of the store's layout, which is also the changelog's.
+// A state of another format is rebuilt from the inputs.
+const format = 1
+
+// The first byte of a key says what it holds. (x) is x after its length.
+const (
+	planSpace     = 'P' // the plan
+	progressSpace = 'S' // the Progress
+	rowSpace      = 'r' // key: a row
+	indexSpace    = 'i' // (home) (path) key: where a row was last published
+	nodeSpace     = 'n' // node: a namespace or a via row
+	childSpace    = 'c' // (parent) node
+	pathSpace     = 'p' // node: its path as of the last cut
+	linkSpace     = 'l' // array, link's key: a link
+	memberSpace   = 'm' // array (row's key) link's key: the link's value
+	arraysSpace   = 'a' // key: a row's arrays as of the last cut
+	jobSpace      = 'j' // round, kind (item) cursor: work to do
+)
+
+// present is the value of a key that needs none. An empty value could be taken for a tombstone.
+var present = []byte{1}
+
+// key joins a space and parts. All but the last part come after their lengths.
+func key(space byte, parts ...[]byte) []byte { return appendKey(make([]byte, 0, 64), space, parts...) }
+
+func appendKey(dst []byte, space byte, parts ...[]byte) []byte {
+	dst = append(dst, space)
+	for i, part := range parts {
+		if i < len(parts)-1 {
+			dst = avro.AppendBytes(dst, part)
+		} else {
+			dst = append(dst, part...)
+		}
+	}
+	return dst
+}
+
+// after returns the first key beyond all that have the prefix.
+func after(prefix []byte) []byte {
+	end := slices.Clone(prefix)
+	for end[len(end)-1] == 0xff { // a space's own byte ends this
+		end = end[:len(end)-1]
+	}
+	end[len(end)-1]++
+	return end
+}
+
+// stamp starts the value of every row, node and link. Sweeps go by it.
+type stamp struct {
+	partition int32
+	version   event.Version
+}
+
+func (s stamp) append(dst []byte) []byte {
+	return avro.AppendLong(avro.AppendLong(dst, int64(s.partition)), int64(s.version))
+}
+
+func readStamp(r *avro.Reader) stamp { return stamp{int32(r.Long()), event.Version(r.Long())} }
+
+// Progress is the part of the state that changes with every commit.
+type Progress struct {
+	// Counter gives all of the view's versions. A counter for each row would fall back after a delete.
+	Counter event.Version
+	// Offsets and Gaps have an entry for each queue.
+	Offsets []int64
+	Gaps    []event.Gap
+	// Ready says that a cut has seen the hierarchy whole. Until then rows are held, not filed under 0/.
+	Ready bool
+	// Round counts cuts. All moves of the rounds before Moved are done.
+	Round, Moved int64
+	// Settling says that the round's cut is reached, at source version Cut, and is being applied.
+	Settling bool
+	Cut      event.Version
+}
+
+// Open continues from the state in the store. If that does not fit the setup, it starts a new one.
+func Open(setup Setup, store Store, out Output) (*Engine, error) {
+	e := &Engine{Setup: setup, store: store, out: out, paths: map[string][]byte{}}
+	for i, table := range setup.Config.Inputs(setup.View) {
+		for partition := range setup.Inputs[i].Partitions {
+			e.inputs = append(e.inputs, input{table, partition})
+		}
+	}
+	e.seen = make([]event.Version, len(e.inputs))
+	if stored := store.Get(key(planSpace)); stored != nil {
+		if err := json.Unmarshal(stored, &e.plan); err != nil {
+			return nil, fmt.Errorf("read the view's stored plan: %w", err)
+		}
+		if err := json.Unmarshal(store.Get(key(progressSpace)), &e.Progress); err != nil {
+			return nil, fmt.Errorf("read the view's stored progress: %w", err)
+		}
+	}
+	hierarchy := *setup.Config.Hierarchy
+	hierarchy.Views = []config.View{setup.View}
+	definition := e.marshal(definition{format, hierarchy, setup.Inputs, setup.Output})
+	if e.plan.Definition != string(definition) || e.plan.Request < setup.Request {
+		e.plan = plan{Definition: string(definition), Request: setup.Request, Schemas: map[string]*event.Schema{}}
+		e.rebuild()
+	}
+	e.bind()
+	return e, e.err
+}
+
+// definition is what a state is valid for.
+type definition struct {
+	Format    int
+	Hierarchy config.Hierarchy
+	Inputs    []Topic
+	Output    Topic
+}
+
+// rebuild drops all but the plan, and goes back to the start of the inputs.
+func (e *Engine) rebuild() {
+	e.store.Clear()
+	e.Progress = Progress{Counter: max(e.Progress.Counter, e.Now, e.Request), Offsets: make([]int64, len(e.inputs)), Gaps: make([]event.Gap, len(e.inputs))}
+	e.plan.Bodies, e.plan.Output, e.Rebuilt = nil, nil, true
+}
+
+// Save writes the progress. Call it before each commit.
+func (e *Engine) Save() error {
+	e.store.Set(key(progressSpace), e.marshal(e.Progress))
+	return e.err
+}
+
+func (e *Engine) marshal(v any) []byte {
+	text, err := json.Marshal(v)
+	if err != nil {
+		e.fail(err)
+	}
+	return text
+}

@@ -1,0 +1,171 @@
+package engine
+
+import (
+	"bytes"
+	"slices"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/column"
+	"treeline/pkg/view"
+)
+
+// A node's id is its kind and its key as text. A via row is a node that has its parent's path.
+const (
+	namespaceNode = 'n'
+	viaNode       = 'v'
+)
+
+// nowhere is the path of a row whose namespace is NULL, unknown or cut off from a root.
+var nowhere = []byte("0/")
+
+// maxCachedPaths bounds the cache of settled paths.
+const maxCachedPaths = 1 << 16
+
+type node struct {
+	stamp
+	parent []byte // a node's id; empty for a root, and wherever traversal ids give the way
+	prefix []byte // the path's first segment
+	// tail is what the node adds to its parent's way from the root: its own segment, or all its traversal ids.
+	tail []byte
+}
+
+func (n node) append(dst []byte) []byte {
+	return append(avro.AppendBytes(avro.AppendBytes(n.stamp.append(dst), n.parent), n.prefix), n.tail...)
+}
+
+func (e *Engine) node(id []byte) (n node, found bool) {
+	value := e.store.Get(key(nodeSpace, id))
+	r := avro.NewReader(value)
+	return node{stamp: readStamp(&r), parent: r.Bytes(), prefix: r.Bytes(), tail: r.Rest()}, value != nil
+}
+
+// nodeID appends nothing for NULL.
+func nodeID(dst []byte, kind byte, ref view.Ref, fields []column.Field) []byte {
+	if fields[ref.Index].IsNull() {
+		return dst
+	}
+	return ref.Type.AppendText(append(dst, kind), fields[ref.Index])
+}
+
+// appendSegment escapes a text id's slashes, so that one group's path is never the start of its neighbour's.
+func appendSegment(dst []byte, t column.Type, f column.Field) []byte {
+	if f.IsNull() {
+		return append(dst, nowhere...)
+	}
+	text := bytes.ReplaceAll(t.AppendText(nil, f), []byte("%"), []byte("%25"))
+	return append(append(dst, bytes.ReplaceAll(text, []byte("/"), []byte("%2F"))...), '/')
+}
+
+func (e *Engine) namespace(at stamp, fields []column.Field) node {
+	b, n := e.binding, node{stamp: at}
+	if b.Prefix.ID != 0 {
+		n.prefix = appendSegment(nil, b.Prefix.Type, fields[b.Prefix.Index])
+	}
+	if b.Parent.ID != 0 {
+		n.parent, n.tail = nodeID(nil, namespaceNode, b.Parent, fields), appendSegment(nil, b.ID.Type, fields[b.ID.Index])
+		return n
+	}
+	ids := fields[b.TraversalIDs.Index]
+	broken := ids.IsNull()
+	for id := range b.TraversalIDs.Type.Items(ids) {
+		n.tail, broken = appendSegment(n.tail, b.TraversalIDs.Type, id), broken || id.IsNull()
+	}
+	if broken {
+		return node{stamp: at}
+	}
+	return n
+}
+
+func (e *Engine) changeNode(id []byte, n node, deleted bool) {
+	old, existed := e.node(id)
+	if deleted {
+		n = node{}
+		e.store.Delete(key(nodeSpace, id))
+	} else {
+		e.store.Set(key(nodeSpace, id), n.append(nil))
+	}
+	if !bytes.Equal(old.parent, n.parent) {
+		if len(old.parent) > 0 {
+			e.store.Delete(key(childSpace, old.parent, id))
+		}
+		if len(n.parent) > 0 {
+			e.store.Set(key(childSpace, n.parent, id), present)
+		}
+	} else if existed != deleted && bytes.Equal(old.prefix, n.prefix) && bytes.Equal(old.tail, n.tail) {
+		return
+	}
+	e.enqueue(nodeJob, id)
+}
+
+// walk returns a node's path as the nodes now stand, or nil if it has none.
+func (e *Engine) walk(id []byte) []byte {
+	n, found := e.node(id)
+	if id[0] == viaNode {
+		if len(n.parent) == 0 {
+			return nil
+		}
+		return e.walk(n.parent)
+	}
+	segments, prefix := [][]byte{n.tail}, n.prefix
+	for visited := map[string]bool{}; found && len(n.parent) > 0; segments = append(segments, n.tail) {
+		if visited[string(n.parent)] {
+			return nil
+		}
+		visited[string(n.parent)] = true
+		n, found = e.node(n.parent)
+		e.spend(0)
+	}
+	if !found {
+		return nil
+	}
+	slices.Reverse(segments)
+	return slices.Concat(prefix, slices.Concat(segments...))
+}
+
+// settleNode compares states instead of reacting to events, so a move, a late
+// namespace, a deleted one and a mended cycle are one case.
+func (e *Engine) settleNode(id, from []byte) []byte {
+	if len(from) == 0 {
+		path := e.walk(id)
+		if bytes.Equal(path, e.store.Get(key(pathSpace, id))) {
+			return nil
+		}
+		if len(path) == 0 {
+			e.store.Delete(key(pathSpace, id))
+		} else {
+			e.store.Set(key(pathSpace, id), path)
+		}
+		delete(e.paths, string(id))
+		if id[0] == e.homeKind() {
+			e.enqueue(moveJob, id)
+		}
+	}
+	children := key(childSpace, id, nil)
+	return e.each(children, after(children), from, func(k, _ []byte) { e.enqueue(nodeJob, k[len(children):]) })
+}
+
+func (e *Engine) homeKind() byte {
+	if e.binding.Via != nil {
+		return viaNode
+	}
+	return namespaceNode
+}
+
+// path returns where a node's rows belong as of the last cut. known is false if it is nowhere for want of the node.
+func (e *Engine) path(home []byte) (path []byte, known bool) {
+	if len(home) == 0 {
+		return nowhere, true
+	}
+	path, cached := e.paths[string(home)]
+	if !cached {
+		if len(e.paths) == maxCachedPaths {
+			clear(e.paths)
+		}
+		path = e.store.Get(key(pathSpace, home))
+		e.paths[string(home)] = path
+	}
+	if path == nil {
+		return nowhere, false
+	}
+	return path, true
+}

@@ -1,0 +1,45 @@
+// Package enricher owns paths and the views' rows. Each view is one task, with one
+// owner among the running enrichers. The logic is in package engine; this one gives it Kafka and a store.
+package enricher
+
+import (
+	"context"
+	"log/slog"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/kafka"
+	"treeline/pkg/registry"
+	"treeline/pkg/service"
+)
+
+// Service is the enricher's configuration and shared connections.
+type Service struct {
+	Config   *config.Config
+	Log      *slog.Logger
+	Kafka    *kafka.Cluster
+	Registry *registry.Registry
+	Board    *control.Board
+}
+
+// Run keeps this process's share of the views until ctx ends, or until a fault that only an operator can mend.
+func (s Service) Run(ctx context.Context) error {
+	if len(s.Config.Views) == 0 {
+		s.Log.Info("the configuration has no hierarchy, so there is nothing to do")
+		<-ctx.Done()
+		return nil
+	}
+	var topics []string
+	views := map[string]config.View{}
+	for _, v := range s.Config.Views {
+		topic := s.Config.ViewTopic(v.Name)
+		topics, views[topic] = append(topics, topic), v
+	}
+	return service.Retry(ctx, s.Log, func(ctx context.Context) error {
+		return s.Kafka.Share(ctx, s.Log, s.Config.EnricherGroup(), topics, func(ctx context.Context, topic string, _ *kafka.Member) error {
+			t := task{Service: s, view: views[topic], subject: control.Subject{Stage: control.Enricher, Target: views[topic].Name}}
+			t.Log = s.Log.With("view", t.view.Name)
+			return service.Retry(ctx, t.Log, s.Board.Reporting(t.subject, t.run))
+		})
+	})
+}

@@ -1,0 +1,217 @@
+package enricher
+
+import (
+	"context"
+	"errors"
+	"math"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"treeline/enricher/engine"
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+)
+
+// task keeps one view. Its records, its changelog and its inputs' offsets commit in one Kafka transaction.
+type task struct {
+	Service
+	view    config.View
+	subject control.Subject
+}
+
+const (
+	// A transaction commits when the inputs fall idle, or after maxCommit.
+	maxCommit = 500 * time.Millisecond
+	idleAfter = 10 * time.Millisecond
+	// checkEvery is how often a task looks for requests and changed topics, and reports.
+	checkEvery = time.Second
+)
+
+func (t task) run(ctx context.Context) (err error) {
+	name := t.Config.ChangelogTopic(t.view.Name)
+	topics, err := t.Kafka.Ensure(ctx, kafka.Changelog, name)
+	if err != nil {
+		return err
+	}
+	if err := t.Kafka.AdmitLargeRows(ctx, name, t.Config.ViewTopic(t.view.Name)); err != nil {
+		return err
+	}
+	state := &changelog{cluster: t.Kafka, topic: topics[name], flushed: time.Now()}
+	// Fence first: the last owner could still commit after we had read its changelog.
+	if state.writer, err = t.Kafka.NewWriter(ctx, t.Config.EnricherGroup()+"."+t.view.Name); err != nil {
+		return err
+	}
+	defer state.writer.Close()
+	if state.store, err = openStore(filepath.Join(t.Config.StateDir, t.Config.Name, t.view.Name), t.Log); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, state.close()) }()
+	if err := state.restore(ctx); err != nil {
+		return err
+	}
+	for err == nil {
+		err = t.runEngine(ctx, state)
+	}
+	return err
+}
+
+// runEngine returns nil when the engine is to be opened again.
+func (t task) runEngine(ctx context.Context, state *changelog) error {
+	setup, topics, err := t.setup(ctx)
+	if err != nil {
+		return err
+	}
+	e, err := engine.Open(setup, state, output{ctx, t, t.Config.ViewTopic(t.view.Name), state.writer})
+	if err != nil {
+		return err
+	}
+	if !e.Rebuilt {
+		err = t.feed(ctx, e, state, topics)
+	}
+	if errors.Is(err, kafka.ErrRewound) {
+		t.Log.Warn("an input ends before what was read of it; rebuilding the view", "error", err)
+		state.Clear()
+		return state.commit(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := e.Save(); err != nil {
+		return err
+	}
+	return state.commit(ctx)
+}
+
+// setup also returns the inputs' topics, then the view's own.
+func (t task) setup(ctx context.Context) (setup engine.Setup, topics []kafka.Topic, err error) {
+	var names []string
+	for _, table := range t.Config.Inputs(t.view) {
+		names = append(names, t.Config.TableTopic(table))
+	}
+	names = append(names, t.Config.ViewTopic(t.view.Name))
+	byName, err := t.Kafka.Ensure(ctx, kafka.Data, names...)
+	if err != nil {
+		return setup, nil, err
+	}
+	requests, _, err := t.Board.Read(ctx)
+	var all []engine.Topic
+	for _, name := range names {
+		topics, all = append(topics, byName[name]), append(all, engine.Topic{ID: byName[name].ID, Partitions: byName[name].Partitions})
+	}
+	return engine.Setup{
+		Config: t.Config, View: t.view, Inputs: all[:len(all)-1], Output: all[len(all)-1],
+		Request: requests[t.view.Name].At, Now: event.At(time.Now()),
+	}, topics, err
+}
+
+// feed drives the engine until it has to be opened again.
+func (t task) feed(ctx context.Context, e *engine.Engine, state *changelog, topics []kafka.Topic) error {
+	opened := 0
+	feed, err := t.Kafka.OpenFeed(ctx, func(kafka.Topic, int32) int64 { opened++; return e.Progress.Offsets[opened-1] }, topics[:len(topics)-1]...)
+	if err != nil {
+		return err
+	}
+	defer feed.Close()
+	var queues []engine.Queue
+	for i, q := range feed.Queues {
+		if queues = append(queues, queue{q}); q.Lost {
+			e.Progress.Gaps[i] = event.Lost
+		}
+	}
+
+	schemas, err := t.Registry.Topics(ctx)
+	if err != nil {
+		return err
+	}
+	watch := watch{task: t, topics: slices.Concat(topics, schemas, []kafka.Topic{state.topic}), request: e.Request, last: time.Now()}
+	for {
+		more, err := e.Step(queues)
+		if err != nil || e.Rebuilt {
+			return err
+		}
+		wait := idleAfter
+		if more {
+			wait = 0
+		} else if state.writer.Age() == 0 {
+			wait = checkEvery
+		}
+		arrived, err := feed.Poll(ctx, wait)
+		if err != nil {
+			return err
+		}
+		for i, q := range feed.Queues {
+			e.Progress.Offsets[i] = q.Next
+		}
+		if age := state.writer.Age(); age > maxCommit || state.batch.Len() > maxBatch || age > 0 && !more && !arrived {
+			if err := e.Save(); err != nil {
+				return err
+			}
+			if err := state.commit(ctx); err != nil {
+				return err
+			}
+		}
+		if changed, err := watch.check(ctx, e.Trouble); changed || err != nil {
+			return err
+		}
+	}
+}
+
+// watch is a task's look at the world outside its inputs.
+type watch struct {
+	task
+	topics   []kafka.Topic
+	request  event.Version
+	last     time.Time
+	reported string
+}
+
+func (w *watch) check(ctx context.Context, trouble func() control.Report) (rebuild bool, err error) {
+	if time.Since(w.last) < checkEvery {
+		return false, nil
+	}
+	w.last = time.Now()
+	if err := w.Kafka.Unchanged(ctx, w.topics...); err != nil {
+		return false, err
+	}
+	report := trouble()
+	if report.Text != w.reported && report.AsOf != 0 {
+		w.reported = report.Text
+		w.Log.Error("view is held up; the others go on", "error", report.Text)
+	}
+	if err := w.Board.Report(ctx, w.subject, report); err != nil {
+		return false, err
+	}
+	requests, _, err := w.Board.Read(ctx)
+	return requests[w.view.Name].At > w.request, err
+}
+
+type queue struct{ *kafka.Queue }
+
+func (q queue) Peek() (key, value []byte, ok bool) {
+	if r := q.Queue.Peek(math.MaxInt64); r != nil {
+		return r.Key, r.Value, true
+	}
+	return nil, nil, false
+}
+
+type output struct {
+	ctx    context.Context
+	task   task
+	topic  string
+	writer *kafka.Writer
+}
+
+func (o output) Emit(partition int32, key, value []byte) {
+	o.writer.Write(o.topic, partition, key, value)
+}
+
+func (o output) Schema(id event.SchemaID) (*event.Schema, error) {
+	return o.task.Registry.Schema(o.ctx, id)
+}
+
+func (o output) Register(s *event.Schema) (event.SchemaID, error) {
+	return o.task.Registry.Register(o.ctx, s)
+}

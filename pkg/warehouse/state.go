@@ -1,0 +1,122 @@
+package warehouse
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+)
+
+// Ledger is the table that holds each partition's position. It lives
+// with the data, so a restored backup or a dropped table rewinds by itself.
+const Ledger = "treeline_offsets"
+
+// Format is the version of the tables' layout and of the ledger's.
+const Format = 1
+
+// Stamp is the comment of a table that the consumer made. It says which schema the table has, or is being altered to.
+type Stamp struct {
+	Format   int            `json:"treeline"`
+	Topic    string         `json:"topic,omitempty"`
+	Epoch    event.Version  `json:"epoch,omitempty"`
+	Revision event.Version  `json:"revision,omitempty"`
+	Schema   event.SchemaID `json:"schema,omitempty"`
+}
+
+// SQL returns the stamp as a string literal.
+func (s Stamp) SQL() string {
+	text, _ := json.Marshal(s) // strings and numbers cannot fail
+	return Literal(string(text))
+}
+
+// Table is a table in the database. Its Stamp is zero if the consumer did not make it.
+type Table struct {
+	Name string
+	UUID string
+	Stamp
+}
+
+// Entry is a partition's line in the ledger.
+type Entry struct {
+	// Position is the offset after all that is in the table.
+	Position int64
+	// Mark is the last source time up to which the partition's rows are whole.
+	Mark event.Version
+	Gap  event.Gap
+}
+
+type entryKey struct {
+	table, topic string
+	partition    int32
+}
+
+// State is one reading of the tables and the ledger.
+type State struct {
+	Tables  map[string]Table
+	entries map[entryKey]Entry
+}
+
+// Entries returns the ledger's lines for a table and its topic, by partition.
+func (s *State) Entries(table Table, topic kafka.Topic) []Entry {
+	entries := make([]Entry, topic.Partitions)
+	for p := range topic.Partitions {
+		entries[p] = s.entries[entryKey{table.UUID, topic.ID, p}]
+	}
+	return entries
+}
+
+// ReadState reads a database that does not exist as an empty one.
+func (db *DB) ReadState(ctx context.Context) (*State, error) {
+	var tables []struct {
+		Name    string `ch:"name"`
+		UUID    string `ch:"id"`
+		Comment string `ch:"comment"`
+	}
+	if err := db.Select(ctx, &tables, "SELECT name, toString(uuid) AS id, comment FROM system.tables WHERE database = "+Literal(db.Database)); err != nil {
+		return nil, db.Explain(err)
+	}
+	state := &State{Tables: map[string]Table{}, entries: map[entryKey]Entry{}}
+	for _, row := range tables {
+		t := Table{Name: row.Name, UUID: row.UUID}
+		if json.Unmarshal([]byte(row.Comment), &t.Stamp) != nil {
+			t.Stamp = Stamp{}
+		}
+		state.Tables[t.Name] = t
+	}
+
+	var lines []struct {
+		Table     string `ch:"t"`
+		Topic     string `ch:"id"`
+		Partition int32  `ch:"partition"`
+		Position  int64  `ch:"p"`
+		Mark      int64  `ch:"m"`
+		Gap       int64  `ch:"g"`
+	}
+	err := db.Select(ctx, &lines, `SELECT toString(table_uuid) AS t, toString(topic_id) AS id, partition,
+		toInt64(max(position)) AS p, toUnixTimestamp64Micro(argMax(mark, position)) AS m, argMax(gap, position) AS g
+		FROM `+db.Name(Ledger)+` GROUP BY table_uuid, topic_id, partition`)
+	if err != nil && code(err) != unknownTable && code(err) != unknownDatabase {
+		return nil, fmt.Errorf("read %s: %w", Ledger, db.Explain(err))
+	}
+	for _, l := range lines {
+		state.entries[entryKey{l.Table, l.Topic, l.Partition}] = Entry{l.Position, event.Version(l.Mark), event.Gap(l.Gap)}
+	}
+	return state, nil
+}
+
+// Foreign says why the table, if it exists, is not this release's to fill from the topic.
+func (t Table) Foreign(topic string) error {
+	switch {
+	case t.Name == "":
+		return nil
+	case t.Format == 0:
+		return fmt.Errorf("ClickHouse table %s was not made by Treeline, or has lost its comment; drop or rename it, or name another database in clickhouse.url", t.Name)
+	case t.Format != Format:
+		return fmt.Errorf("ClickHouse table %s has format %d, from a later release of Treeline; run that release", t.Name, t.Format)
+	case t.Topic != topic:
+		return fmt.Errorf("ClickHouse table %s is filled from topic %s, not %s; drop or rename it, or name another database in clickhouse.url", t.Name, t.Topic, topic)
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+// Package warehouse owns the connection to ClickHouse, the quoting of its SQL,
+// and the reading of what the consumer keeps there: the tables' stamps and the ledger.
+package warehouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"treeline/pkg/config"
+	"treeline/pkg/service"
+)
+
+// DB is a pool of connections, and the database that the configuration names.
+type DB struct {
+	driver.Conn
+	Database string
+	address  string
+}
+
+// pinned overrides what the server or the user's profile may have set.
+var pinned = clickhouse.Settings{
+	// An insert is one block, stored before it is acknowledged, and dropped if its token is known, in users' views too.
+	"async_insert": 0, "use_strict_insert_block_limits": 0,
+	"deduplicate_insert": "enable", "deduplicate_blocks_in_dependent_materialized_views": 1, "materialized_views_ignore_errors": 0,
+	// Columns are sent as plain values; the server builds its dictionaries.
+	"low_cardinality_allow_in_native_format": 0,
+	"data_type_default_nullable":             0,
+	"mutations_sync":                         1,
+}
+
+// Open dials on first use. The database need not exist yet.
+func Open(c *config.Config) (*DB, error) {
+	options, err := clickhouse.ParseDSN(c.ClickHouse.URL)
+	if err != nil || options.Protocol != clickhouse.Native { // the error's text may quote the password
+		return nil, config.Invalid(errors.New("clickhouse.url cannot be used; write clickhouse://user:password@host:9000/database, with the native port and odd characters percent-encoded"))
+	}
+	db := &DB{Database: options.Auth.Database, address: strings.Join(options.Addr, ",")}
+	if db.Database == "" {
+		db.Database = "default"
+	}
+	options.Auth.Database = ""
+	maps.Copy(options.Settings, pinned)
+	options.MaxOpenConns = max(options.MaxOpenConns, 16)
+	options.ReadTimeout = max(options.ReadTimeout, 6*time.Hour) // copying a table or a sweep can be silent for long
+	db.Conn, err = clickhouse.Open(options)
+	return db, err
+}
+
+// ClickHouse's error codes that callers act on.
+const (
+	unknownTable         = 60
+	unknownDatabase      = 81
+	unknownSetting       = 115
+	unknownUser          = 192
+	wrongPassword        = 193
+	requiredPassword     = 194
+	accessDenied         = 497
+	authenticationFailed = 516
+)
+
+func code(err error) int32 {
+	if e, ok := errors.AsType[*clickhouse.Exception](err); ok {
+		return e.Code
+	}
+	return 0
+}
+
+// Explain adds the remedy to an error from a first use of the connection, and says whether to try again.
+func (db *DB) Explain(err error) error {
+	switch code(err) {
+	case unknownUser, wrongPassword, requiredPassword, authenticationFailed:
+		return service.Fatal(fmt.Errorf("ClickHouse at %s refused the user or the password; correct clickhouse.url", db.address))
+	case unknownSetting:
+		return service.Fatal(fmt.Errorf("ClickHouse at %s lacks a setting (%w); correct it in clickhouse.url, or upgrade to 26.7 or later", db.address, err))
+	case accessDenied:
+		return service.Fatal(fmt.Errorf("ClickHouse at %s: %w; run GRANT %s ON %s.* TO the user of clickhouse.url", db.address, err, Privileges, Quote(db.Database)))
+	case 0:
+		if err != nil {
+			return fmt.Errorf("reach ClickHouse at %s: %w; check clickhouse.url and that the server is up", db.address, err)
+		}
+	}
+	return err
+}
+
+// Privileges is what the consumer needs on its database.
+const Privileges = "SELECT, INSERT, ALTER TABLE, CREATE DATABASE, CREATE TABLE, DROP TABLE"
+
+// CheckServer refuses a server or a database that Treeline cannot work with, and reports whether the database exists.
+func (db *DB) CheckServer(ctx context.Context) (exists bool, err error) {
+	var engine string
+	if err := db.QueryRow(ctx, "SELECT any(engine) FROM system.databases WHERE name = "+Literal(db.Database)).Scan(&engine); err != nil {
+		return false, db.Explain(err)
+	}
+	server, err := db.ServerVersion()
+	if err != nil {
+		return false, db.Explain(err)
+	}
+	if v := server.Version; v.Major < 26 || v.Major == 26 && v.Minor < 7 {
+		return false, service.Fatal(fmt.Errorf("ClickHouse at %s is version %s, which would wrap distant dates; upgrade to 26.7 or later", db.address, v))
+	}
+	if engine == "Ordinary" || engine == "Memory" {
+		return false, service.Fatal(fmt.Errorf("ClickHouse database %s has the engine %s, whose tables have no UUIDs; name an Atomic one in clickhouse.url", db.Database, engine))
+	}
+	return engine != "", nil
+}
+
+// Name returns a table's qualified name.
+func (db *DB) Name(table string) string { return Quote(db.Database) + "." + Quote(table) }
+
+// Quote quotes an identifier.
+func Quote(name string) string { return "`" + escape(name, "") + "`" }
+
+// Literal quotes a string.
+func Literal(s string) string { return "'" + escape(s, " .,:-") + "'" }
+
+// escape leaves nothing that the server could misread, nor the driver, which looks for parameters and column lists in SQL.
+func escape(s, safe string) string {
+	var b strings.Builder
+	for _, c := range []byte(s) {
+		if c == '_' || c >= '0' && c <= '9' || c|0x20 >= 'a' && c|0x20 <= 'z' || strings.IndexByte(safe, c) >= 0 {
+			b.WriteByte(c)
+		} else {
+			fmt.Fprintf(&b, `\x%02X`, c)
+		}
+	}
+	return b.String()
+}
