@@ -25,7 +25,7 @@ const (
 )
 
 func (p *producer) beginLoad(t *table, version event.Version) {
-	t.Load.Since, t.Load.Estimate, t.trouble = version, t.relation.Estimate, control.Report{}
+	t.Load.Since, t.Load.Estimate, t.trouble, t.loggedAt = version, t.relation.Estimate, control.Report{}, time.Now()
 	if len(t.Load.Leaves) == 0 {
 		p.forgetUndelivered(t)
 	}

@@ -74,7 +74,9 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 		UUID    string `ch:"id"`
 		Comment string `ch:"comment"`
 	}
-	if err := db.Select(ctx, &tables, "SELECT name, toString(uuid) AS id, comment FROM system.tables WHERE database = "+Literal(db.Database)); err != nil {
+	// An Overlay database, such as the default one of clickhouse local, shows its tables' UUIDs only in their paths.
+	const id = "if(notEmpty(uuid), toString(uuid), substring(data_paths[1], -37, 36))"
+	if err := db.Select(ctx, &tables, "SELECT name, "+id+" AS id, comment FROM system.tables WHERE database = "+Literal(db.Database)); err != nil {
 		return nil, db.Explain(err)
 	}
 	state := &State{Tables: map[string]Table{}, entries: map[entryKey]Entry{}}
