@@ -92,6 +92,7 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 		return err
 	}
 	deleted := ev.Op == event.Delete
+	e.newKey = appendOrdered(e.newKey[:0], recordKey)
 	if in.table == b.Namespaces {
 		e.changeNode(nodeID(nil, namespaceNode, b.ID, fields), e.namespace(at, fields), deleted)
 	}
@@ -100,13 +101,13 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 	}
 	for i := range b.Arrays {
 		if in.table == b.Arrays[i].Table {
-			e.changeLink(byte(i), recordKey, e.link(&b.Arrays[i], at, fields, deleted))
+			e.changeLink(byte(i), e.newKey, e.link(&b.Arrays[i], at, fields, deleted))
 		}
 	}
 	if in.table == b.Rows && deleted {
-		e.removeRow(recordKey, ev.Version, ev.LSN)
+		e.removeRow(e.newKey, ev.Version, ev.LSN)
 	} else if in.table == b.Rows {
-		e.changeRow(recordKey, e.newRow(at, ev, s, fields))
+		e.changeRow(e.newKey, e.newRow(at, ev, s, fields))
 	}
 	return nil
 }

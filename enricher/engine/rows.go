@@ -26,7 +26,7 @@ type row struct {
 
 // scratch is reused from row to row.
 type scratch struct {
-	newHome, newBody, storeKey, stored, outKey, outRow, outValue []byte
+	newKey, newHome, newBody, storeKey, stored, outKey, outRow, outValue []byte
 }
 
 func (e *Engine) row(rowKey []byte) (r row, found bool) {
@@ -175,12 +175,14 @@ func (e *Engine) emit(rowKey []byte, r *row, ev event.Event) {
 	e.outRow = e.arrays(e.outRow, rowKey)
 	ev.Schema, ev.Row = e.schemaID, e.outRow
 
-	if e.outKey = append(e.outKey[:0], rowKey...); ev.OldPath != nil {
+	e.outKey = appendRecordKey(e.outKey[:0], rowKey)
+	partition := event.Partition(e.outKey, e.Output.Partitions)
+	if ev.OldPath != nil {
 		e.outKey = append(e.outKey, ev.OldPath...)
 	} else if !e.pathsOnly() {
 		e.outKey = append(e.outKey, r.path...)
 	}
 	e.outValue = ev.Append(e.outValue[:0])
-	e.out.Emit(event.Partition(rowKey, e.Output.Partitions), e.outKey, e.outValue)
+	e.out.Emit(partition, e.outKey, e.outValue)
 	e.spend(len(e.outValue))
 }

@@ -47,6 +47,21 @@ func appendKey(dst []byte, space byte, parts ...[]byte) []byte {
 	return dst
 }
 
+// appendOrdered appends a record's key as the store has it: its length, then its bytes reversed. Avro writes
+// an integer's low bits first; this way rising ids sort together, and the store appends instead of rewriting itself.
+func appendOrdered(dst, recordKey []byte) []byte {
+	dst = append(append(dst, byte(len(recordKey))), recordKey...)
+	slices.Reverse(dst[len(dst)-len(recordKey):])
+	return dst
+}
+
+// appendRecordKey is the inverse of appendOrdered.
+func appendRecordKey(dst, ordered []byte) []byte {
+	dst = append(dst, ordered[1:]...)
+	slices.Reverse(dst[len(dst)-len(ordered)+1:])
+	return dst
+}
+
 // after returns the first key beyond all that have the prefix.
 func after(prefix []byte) []byte {
 	end := slices.Clone(prefix)

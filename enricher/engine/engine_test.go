@@ -1,0 +1,325 @@
+package engine
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+)
+
+var seeds = flag.Uint64("seeds", 100, "how many histories to run for each scenario")
+
+// scenario is a view's shape, and what befalls it beside changes, truncations and reloads.
+type scenario struct {
+	paths, via, traversal, prefix    bool
+	crashes, ddl, compaction, damage bool
+}
+
+func TestAgainstModel(t *testing.T) {
+	defer func(budget int) { stepBudget = budget }(stepBudget)
+	for name, s := range map[string]scenario{
+		"calm":       {},
+		"crashes":    {crashes: true},
+		"ddl":        {crashes: true, ddl: true},
+		"compaction": {crashes: true, ddl: true, compaction: true},
+		"gaps":       {crashes: true, ddl: true, damage: true},
+	} {
+		for seed := range *seeds {
+			s.traversal, s.prefix, s.via, s.paths = seed&1 != 0, seed&2 != 0, seed&4 != 0, seed%5 == 0
+			if !t.Run(fmt.Sprintf("%s/%d", name, seed), func(t *testing.T) { newRun(t, s, seed).play() }) {
+				break
+			}
+		}
+	}
+}
+
+// run drives an Engine as the enricher's task does.
+type run struct {
+	t     *testing.T
+	rand  *rand.Rand
+	db    *database
+	setup Setup
+
+	engine         *Engine
+	store, durable memoryStore
+	queues         []*logQueue
+	open           *transaction
+
+	topic    [][]record
+	versions []event.Version // the last of each partition
+	table    warehouse
+}
+
+func newRun(t *testing.T, s scenario, seed uint64) *run {
+	hierarchy, via := "parent: parent_id", ""
+	if s.traversal {
+		hierarchy = "traversal_ids: ids"
+	}
+	if s.prefix {
+		hierarchy += ", prefix: org"
+	}
+	if s.via {
+		via = "via: {table: projects, namespace: home},"
+	}
+	c, err := config.Parse(fmt.Appendf(nil, `
+tables: [{name: namespaces}, {name: projects}, {name: issues}, {name: links}]
+hierarchy: {table: namespaces, %s, views: [{name: v, table: issues, namespace: home, %s
+  arrays: {labels: {table: links, parent: target, value: label, where: {kind: "1"}}}}]}`, hierarchy, via))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := &run{t: t, rand: rand.New(rand.NewPCG(seed, 1)), durable: memoryStore{}}
+	stepBudget = []int{1, 500, 2000, 1 << 20}[r.rand.IntN(4)]
+	r.db = newDatabase(s, r.rand, c)
+	r.setup = Setup{Config: c, View: c.Views[1], Output: Topic{"view", 2}}
+	if s.paths {
+		r.setup.View = c.Views[0]
+	}
+	r.topic, r.versions = make([][]record, 2), make([]event.Version, 2)
+	for _, input := range r.inputs() {
+		r.setup.Inputs = append(r.setup.Inputs, Topic{input.schema.Topic, input.schema.Partitions})
+	}
+	r.reopen()
+	return r
+}
+
+func (r *run) inputs() (inputs []*table) {
+	for _, name := range r.setup.Config.Inputs(r.setup.View) {
+		i := slices.IndexFunc(r.db.tables(), func(t *table) bool { return t.schema.Topic == r.setup.Config.TableTopic(name) })
+		inputs = append(inputs, r.db.tables()[i])
+	}
+	return inputs
+}
+
+// reopen drops all that was not committed.
+func (r *run) reopen() {
+	r.store, r.open, r.queues = maps.Clone(r.durable), &transaction{registry: r.db.registry}, nil
+	r.setup.Now = r.db.clock
+	var err error
+	if r.engine, err = Open(r.setup, r.store, r.open); err != nil {
+		r.t.Fatal(err)
+	}
+	for _, input := range r.inputs() {
+		for p := range input.log {
+			offset := int(r.engine.Progress.Offsets[len(r.queues)])
+			r.queues = append(r.queues, &logQueue{&input.log[p], offset, offset})
+		}
+	}
+	if r.engine.Rebuilt {
+		r.commit()
+		r.reopen()
+	}
+}
+
+func (r *run) step() (more bool) {
+	var queues []Queue
+	for _, q := range r.queues {
+		queues = append(queues, q)
+	}
+	more, err := r.engine.Step(queues)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	if r.engine.Rebuilt {
+		r.commit()
+		r.reopen()
+		return true
+	}
+	for i, q := range r.queues {
+		r.engine.Progress.Offsets[i] = int64(q.next)
+	}
+	return more
+}
+
+func (r *run) commit() {
+	if err := r.engine.Save(); err != nil {
+		r.t.Fatal(err)
+	}
+	r.durable = maps.Clone(r.store)
+	for i, record := range r.open.records {
+		r.deliver(r.open.partitions[i], record)
+	}
+	r.open.records, r.open.partitions = nil, nil
+}
+
+func (r *run) decode(record record) (*event.Schema, event.Event) {
+	e, err := event.Decode(record.value)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return r.db.registry.schemas[e.Schema-1], e
+}
+
+// deliver applies one record, and checks all that must hold at every instant.
+func (r *run) deliver(partition int32, record record) {
+	r.topic[partition] = append(r.topic[partition], record)
+	schema, e := r.decode(record)
+	first := e.Version
+	if len(e.OldPath) > 0 {
+		first--
+	}
+	if first <= r.versions[partition] {
+		r.t.Fatalf("version %d follows %d", first, r.versions[partition])
+	}
+	r.versions[partition] = e.Version
+	if r.db.withheld[e.AsOf] {
+		r.t.Fatalf("the mark for commit %d passed a gap", e.AsOf)
+	}
+
+	changed := r.table.apply(r.t, schema, partition, e)
+	r.table.live(r.t, changed)
+	asOf := r.table.promised[partition]
+	for id := 1; id <= ids && asOf > r.db.blurred; id++ {
+		if id == changed || e.Op == event.Mark && event.Partition(rowKey(id), 2) == partition {
+			r.table.checkSince(r.t, r.db, id, asOf)
+		}
+	}
+}
+
+func (r *run) play() {
+	pace := []int{3, 10, 40}[r.rand.IntN(3)] // from a backlog to keeping up
+	for range 150 {
+		r.db.act()
+		for range r.rand.IntN(pace) {
+			q := r.queues[r.rand.IntN(len(r.queues))]
+			q.fetched = min(len(*q.log), q.fetched+r.rand.IntN(12))
+			r.step()
+			if n := r.rand.IntN(60); n < 10 {
+				r.commit()
+			} else if n == 10 && r.db.crashes {
+				r.reopen()
+			}
+		}
+	}
+	r.db.finish()
+	r.drain()
+	r.checkEnd()
+}
+
+func (r *run) drain() {
+	for steps, more := 0, true; more; steps++ {
+		if steps > 100_000 {
+			r.t.Fatal("the engine does not come to rest")
+		}
+		for _, q := range r.queues {
+			q.fetched = len(*q.log)
+		}
+		if more = r.step(); r.rand.IntN(10) == 0 {
+			r.commit()
+		}
+	}
+	r.commit()
+}
+
+func (r *run) checkEnd() {
+	r.table.checkEqual(r.t, r.db)
+	if trouble := r.engine.Trouble(); trouble.Text != "" {
+		r.t.Fatal(trouble)
+	}
+	for p := range r.setup.Output.Partitions {
+		if got := r.table.promised[p]; got != r.db.now() {
+			r.t.Fatalf("partition %d has promised commit %d, want %d", p, got, r.db.now())
+		}
+	}
+	if !r.db.paths && r.db.blurred == 0 && !maps.EqualFunc(r.table.changes, r.db.changes, slices.Equal) {
+		r.t.Fatalf("the view got the changes\n%v, want\n%v", r.table.changes, r.db.changes)
+	}
+	for k := range r.store {
+		if k[0] == jobSpace {
+			r.t.Fatalf("job %q is left", k)
+		}
+	}
+
+	// A consumer that stopped anywhere, and goes on once the topic is compacted, ends with the same rows.
+	var late warehouse
+	for p, log := range r.topic {
+		read, compacted := r.rand.IntN(len(log)), slices.Clone(log)
+		compact(compacted, len(log))
+		for _, record := range slices.Concat(log[:read], compacted[read:]) {
+			if record.key != nil {
+				schema, e := r.decode(record)
+				late.apply(r.t, schema, int32(p), e)
+			}
+		}
+	}
+	late.checkEqual(r.t, r.db)
+}
+
+// settled returns a run that has loaded its tables and passed a mark on.
+func settled(t *testing.T) *run {
+	r := newRun(t, scenario{}, 1)
+	r.db.finish()
+	r.drain()
+	return r
+}
+
+func TestGapWithholdsMarksUntilASweep(t *testing.T) {
+	r := settled(t)
+	before := r.db.now()
+	r.db.put(r.db.issues, 1, tuple{revColumn: fmt.Sprint(r.db.clock + 1)})
+	lost := event.Partition(rowKey(1), r.db.issues.schema.Partitions)
+	r.queues[lost].next, r.engine.Progress.Gaps[lost] = len(r.db.issues.log[lost]), event.Lost
+	clear(r.db.changes)
+
+	r.db.reload(r.db.links) // another table's sweep does not heal it
+	r.db.finish()
+	r.drain()
+	r.reopen()
+	r.db.mark(true)
+	r.drain()
+	if got := r.table.promised[0]; got != before {
+		t.Fatalf("promised commit %d behind a gap, want %d", got, before)
+	}
+	if got := r.engine.Trouble(); !got.Gap || !strings.Contains(got.Text, "treeline snapshot public.issues") {
+		t.Fatalf("Trouble = %+v", got)
+	}
+
+	r.db.reload(r.db.issues)
+	r.db.finish()
+	r.drain()
+	r.checkEnd()
+}
+
+func TestRebuildStartsALaterEpoch(t *testing.T) {
+	for name, cause := range map[string]func(*run){
+		"request":    func(r *run) { r.setup.Request = 1 },
+		"new topic":  func(r *run) { r.setup.Inputs[0].ID = "another" },
+		"lost state": func(r *run) { clear(r.durable); r.db.clock += 1000 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := settled(t)
+			epoch := r.table.schema.Epoch
+			cause(r)
+			r.reopen()
+			r.drain()
+			if r.checkEnd(); r.table.schema.Epoch <= epoch {
+				t.Fatalf("epoch %d follows %d", r.table.schema.Epoch, epoch)
+			}
+		})
+	}
+}
+
+func TestDroppedColumnHoldsTheViewUntilItIsBack(t *testing.T) {
+	r := settled(t)
+	before, columns := r.db.now(), r.db.links.schema.Columns
+	r.db.revise(r.db.links, columns[:kindColumn-1])
+	r.db.transact()
+	r.db.mark(true)
+	r.drain()
+	if got := r.engine.Trouble(); got.AsOf != r.db.now() || !strings.Contains(got.Text, "publishes no column kind") || r.table.promised[0] != before {
+		t.Fatalf("Trouble = %+v, with commit %d promised", got, r.table.promised[0])
+	}
+
+	r.db.revise(r.db.links, columns)
+	r.db.reload(r.db.links)
+	r.db.blurred = r.db.now()
+	r.db.finish()
+	r.drain()
+	r.checkEnd()
+}

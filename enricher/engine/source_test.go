@@ -1,0 +1,376 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+)
+
+// Column ids. Every table has idColumn.
+const (
+	idColumn                              = 1
+	parentColumn, orgColumn, idsColumn    = 2, 3, 4 // namespaces
+	homeColumn, revColumn                 = 2, 3    // issues; projects have homeColumn too
+	targetColumn, labelColumn, kindColumn = 2, 3, 4 // links
+)
+
+// ids is how many keys each table draws from. Few keys make changes collide.
+const ids = 7
+
+// tuple is a source row: text by column id, with no entry for NULL.
+type tuple map[int]string
+
+// record is a Kafka record. Compaction leaves the zero record in its place.
+type record struct{ key, value []byte }
+
+type table struct {
+	schema   event.Schema
+	schemaID event.SchemaID
+	rows     map[int]tuple
+	log      [][]record // by partition
+
+	wanted  bool          // a load is due or under way
+	since   event.Version // when it began
+	nextKey int
+	damaged bool
+}
+
+// database stands for PostgreSQL and the producer together.
+type database struct {
+	scenario
+	rand     *rand.Rand
+	registry *registry
+	clock    event.Version
+
+	namespaces, projects, issues, links *table
+	lastColumn                          int
+
+	// history has the model after each commit. A mark's AsOf is a length of it.
+	history []moment
+	// deletes counts the deletes of each of the view's rows, and changes lists the LSNs of its changes in this epoch.
+	deletes [ids + 1]int
+	changes map[int][]int64
+	// blurred is the length of history when a record was last compacted or damaged.
+	blurred event.Version
+	// gaps has, for each table, the length of history when a record was damaged that no sweep has followed.
+	gaps map[*table]event.Version
+	// withheld holds each AsOf that was sent behind a gap.
+	withheld map[event.Version]bool
+}
+
+func newDatabase(s scenario, r *rand.Rand, c *config.Config) *database {
+	d := &database{
+		scenario: s, rand: r, registry: &registry{}, clock: 1000, lastColumn: revColumn,
+		changes: map[int][]int64{}, gaps: map[*table]event.Version{}, withheld: map[event.Version]bool{},
+	}
+	create := func(name string, columns ...column.Column) *table {
+		columns = append([]column.Column{{Name: "id", Type: bigint, Key: 1}}, columns...)
+		for i := range columns {
+			columns[i].ID, columns[i].Nullable = i+1, i > 0
+		}
+		t := &table{rows: map[int]tuple{}, log: make([][]record, 1+r.IntN(3)), wanted: true}
+		t.schema = event.Schema{
+			Format: event.Format, Topic: c.TableTopic(config.TableName{Schema: "public", Table: name}),
+			Epoch: d.tick(), Partitions: int32(len(t.log)),
+		}
+		d.revise(t, columns)
+		return t
+	}
+	d.namespaces = create("namespaces", column.Column{Name: "parent_id", Type: bigint}, column.Column{Name: "org", Type: bigint},
+		column.Column{Name: "ids", Type: column.Type{Kind: column.Int64, Array: true}})
+	d.projects = create("projects", column.Column{Name: "home", Type: bigint})
+	d.issues = create("issues", column.Column{Name: "home", Type: bigint}, column.Column{Name: "rev", Type: bigint})
+	d.links = create("links", column.Column{Name: "target", Type: column.Type{Kind: column.Int32}},
+		column.Column{Name: "label", Type: bigint}, column.Column{Name: "kind"})
+
+	for range 8 { // rows that only the first load brings
+		d.transact()
+	}
+	for _, t := range d.tables() {
+		clear(t.log)
+	}
+	clear(d.changes)
+	return d
+}
+
+var bigint = column.Type{Kind: column.Int64}
+
+func (d *database) tables() []*table { return []*table{d.namespaces, d.projects, d.issues, d.links} }
+func (d *database) anyTable() *table { return d.tables()[d.rand.IntN(4)] }
+
+func (d *database) viewTable() *table {
+	if d.paths {
+		return d.namespaces
+	}
+	return d.issues
+}
+
+func (d *database) tick() event.Version { d.clock++; return d.clock }
+
+func (d *database) revise(t *table, columns []column.Column) {
+	t.schema.Columns, t.schema.Revision = columns, d.tick()
+	t.schemaID = d.registry.put(&t.schema)
+}
+
+func (d *database) publish(t *table, op event.Op, id int, row tuple) {
+	e := event.Event{Schema: t.schemaID, Op: op, Version: d.tick()}
+	for _, c := range t.schema.Columns {
+		if text, ok := row[c.ID]; ok {
+			e.Row, _ = c.Type.Append(e.Row, []byte(text))
+		} else {
+			e.Row = append(e.Row, avro.Null)
+		}
+	}
+	// During a load, a delete may be of a row that the view never had.
+	if t == d.issues && op != event.Read && (op != event.Delete || !t.wanted) {
+		e.LSN = int64(e.Version)
+		d.changes[id] = append(d.changes[id], e.LSN)
+	}
+	r := record{rowKey(id), e.Append(nil)}
+	if d.damage && len(d.history) > 8 && d.rand.IntN(60) == 0 {
+		r.value = r.value[:d.rand.IntN(len(r.value))]
+		t.damaged, d.blurred, d.gaps[t] = true, d.now()+1, d.now()
+	}
+	p := event.Partition(r.key, t.schema.Partitions)
+	t.log[p] = append(t.log[p], r)
+}
+
+func rowKey(id int) []byte { return avro.AppendLong([]byte{avro.Present}, int64(id)) }
+
+func (d *database) broadcast(t *table, e event.Event) {
+	e.Schema = t.schemaID
+	for p := range t.log {
+		t.log[p] = append(t.log[p], record{event.ControlKey(e.Op), e.Append(nil)})
+	}
+	if e.Op == event.Sweep {
+		delete(d.gaps, t)
+	}
+}
+
+func (d *database) put(t *table, id int, row tuple) {
+	op := event.Update
+	if t.rows[id] == nil {
+		op = event.Insert
+	}
+	row[idColumn], t.rows[id] = strconv.Itoa(id), row
+	d.publish(t, op, id, row)
+}
+
+func (d *database) forget(t *table, id int) {
+	if delete(t.rows, id); t == d.viewTable() {
+		d.deletes[id]++
+	}
+}
+
+// change inserts, updates or deletes one row.
+func (d *database) change(t *table) {
+	id := 1 + d.rand.IntN(ids)
+	if t.rows[id] != nil && d.rand.IntN(7) == 0 {
+		d.forget(t, id)
+		d.publish(t, event.Delete, id, tuple{idColumn: strconv.Itoa(id)})
+		return
+	}
+	row := tuple{}
+	maps.Copy(row, t.rows[id])
+	set := func(c, choices int) { // or leaves the value as it is
+		if t.rows[id] != nil && d.rand.IntN(2) == 0 {
+			return
+		}
+		if delete(row, c); choices > 0 && d.rand.IntN(8) > 0 {
+			row[c] = strconv.Itoa(1 + d.rand.IntN(choices))
+		}
+	}
+	switch t {
+	case d.namespaces:
+		set(parentColumn, []int{id - 1, id - 1, id - 1, ids}[d.rand.IntN(4)]) // a later id can close a cycle
+		set(orgColumn, 2)
+	case d.projects:
+		set(homeColumn, ids)
+	case d.issues:
+		set(homeColumn, ids)
+		row[revColumn] = fmt.Sprint(d.clock + 1)
+		for _, c := range t.schema.Columns[revColumn:] {
+			set(c.ID, 99)
+		}
+	case d.links:
+		set(targetColumn, 3)
+		set(labelColumn, 11)
+		set(kindColumn, 1+d.rand.IntN(2))
+	}
+	d.put(t, id, row)
+}
+
+func (d *database) truncate(t *table) {
+	for id := range t.rows {
+		d.forget(t, id)
+	}
+	d.broadcast(t, event.Event{Op: event.Sweep, Version: d.tick()})
+	if t.since != 0 {
+		t.since = d.clock
+	}
+}
+
+func (d *database) transact() {
+	for range 1 + d.rand.IntN(5) {
+		if d.rand.IntN(80) == 0 {
+			d.truncate(d.anyTable())
+		} else {
+			d.change(d.anyTable())
+		}
+	}
+	for id := 1; id <= ids && d.traversal; id++ { // as an application keeps them: a row at a time
+		row := maps.Clone(d.namespaces.rows[id])
+		if row == nil {
+			continue
+		}
+		row[idsColumn] = "{" + strings.Join(d.ancestors(id), ",") + "}"
+		if row[idsColumn] == "{}" { // cut off: any of the three ways to say so
+			if row[idsColumn] = []string{"{}", "{1,NULL}", ""}[id%3]; row[idsColumn] == "" {
+				delete(row, idsColumn)
+			}
+		}
+		if !maps.Equal(row, d.namespaces.rows[id]) {
+			d.put(d.namespaces, id, row)
+		}
+	}
+	d.history = append(d.history, d.model())
+}
+
+func (d *database) now() event.Version { return event.Version(len(d.history)) }
+
+// mark starts the loads that are due, and marks every partition.
+func (d *database) mark(promise bool) {
+	d.history = append(d.history, d.model())
+	version := d.tick()
+	for _, t := range d.tables() {
+		e := event.Event{Op: event.Mark, Version: version}
+		if t.wanted && t.since == 0 {
+			t.since, t.nextKey, t.damaged = version, 1, false
+		}
+		if promise && !t.wanted {
+			e.AsOf = d.now()
+		}
+		d.broadcast(t, e)
+		if _, gap := d.gaps[t]; gap && (t == d.viewTable() || t == d.namespaces || !d.paths && (d.via || t == d.links)) {
+			d.withheld[d.now()] = true
+		}
+	}
+}
+
+func (d *database) reload(t *table) { t.wanted, t.since = true, 0 }
+
+// load reads a chunk of a table that is loading.
+func (d *database) load(t *table) {
+	if t.since == 0 {
+		return
+	}
+	for range 4 {
+		if row := t.rows[t.nextKey]; row != nil {
+			d.publish(t, event.Read, t.nextKey, row)
+		}
+		t.nextKey++
+	}
+	if t.nextKey > ids {
+		d.broadcast(t, event.Event{Op: event.Sweep, Version: t.since})
+		t.wanted, t.since = false, 0
+	}
+}
+
+// alter adds, renames or drops a column of issues, or starts an epoch of any table.
+func (d *database) alter() {
+	t := d.issues
+	columns := slices.Clone(t.schema.Columns)
+	switch i := d.rand.IntN(len(columns)); d.rand.IntN(5) {
+	case 0, 1:
+		d.lastColumn++
+		c := column.Column{ID: d.lastColumn, Name: fmt.Sprint("added", d.lastColumn), Type: bigint, Nullable: true}
+		if d.rand.IntN(2) == 0 {
+			c.Missing, _ = bigint.Append(nil, []byte("42"))
+			for _, row := range t.rows {
+				row[c.ID] = "42"
+			}
+		}
+		columns = append(columns, c)
+	case 2:
+		columns[i].Former, columns[i].Name = append(slices.Clone(columns[i].Former), columns[i].Name), fmt.Sprint("renamed", d.clock)
+	case 3:
+		if i >= revColumn {
+			for _, row := range t.rows {
+				delete(row, columns[i].ID)
+			}
+			columns = slices.Delete(columns, i, i+1)
+		}
+	case 4:
+		t = d.anyTable()
+		columns, t.schema.Epoch = t.schema.Columns, d.tick()
+		if d.reload(t); t == d.issues {
+			clear(d.changes)
+		}
+		delete(d.gaps, t)
+	}
+	d.revise(t, columns)
+}
+
+// compact keeps the last record of each key among a log's first n.
+func compact(log []record, n int) {
+	seen := map[string]bool{}
+	for i := n - 1; i >= 0; i-- {
+		k := string(log[i].key)
+		if seen[k] {
+			log[i] = record{}
+		}
+		seen[k] = true
+	}
+}
+
+// act does one thing at the source.
+func (d *database) act() {
+	switch n := d.rand.IntN(100); {
+	case n < 40:
+		d.transact()
+	case n < 62:
+		d.mark(d.rand.IntN(4) > 0)
+	case n < 90:
+		d.load(d.anyTable())
+	case n < 92:
+		d.reload(d.anyTable())
+	case n < 95 && d.ddl:
+		d.alter()
+	case d.compaction:
+		for _, log := range d.anyTable().log {
+			compact(log, d.rand.IntN(len(log)+1))
+		}
+		d.blurred = d.now()
+	case d.damage:
+		for _, t := range d.tables() {
+			if t.damaged {
+				d.reload(t)
+			}
+		}
+	}
+}
+
+// finish heals every gap, completes every load and promises all.
+func (d *database) finish() {
+	d.damage = false
+	for _, t := range d.tables() {
+		if t.damaged {
+			d.reload(t)
+		}
+	}
+	d.mark(true)
+	for _, t := range d.tables() {
+		for t.wanted {
+			d.load(t)
+		}
+	}
+	d.mark(true)
+}
