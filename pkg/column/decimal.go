@@ -12,7 +12,7 @@ import (
 // appendDecimal writes the unscaled value in big-endian two's complement. It never rounds.
 func (t Type) appendDecimal(dst, text []byte) ([]byte, Fit) {
 	text, negative := bytes.CutPrefix(text, []byte("-"))
-	if len(text) == 0 {
+	if len(text) == 0 || string(text) == "." {
 		return dst, Unfit
 	}
 	whole, fraction, _ := bytes.Cut(text, []byte("."))

@@ -65,7 +65,11 @@ func (t Type) appendScalar(dst, text []byte) ([]byte, Fit) {
 		return dst, exactIf(prefixed && err == nil)
 	case UUID:
 		_, ok := ParseUUID(text)
-		return avro.AppendBytes(dst, text), exactIf(ok)
+		dst = avro.AppendBytes(dst, text)
+		for i := len(dst) - len(text); i < len(dst); i++ {
+			dst[i] |= 'a' - 'A' // fields are compared as bytes; digits and dashes have this bit already
+		}
+		return dst, exactIf(ok)
 	case Decimal:
 		return t.appendDecimal(dst, text)
 	case Date, FarDate, Timestamp:

@@ -3,6 +3,7 @@ package column
 import (
 	"bytes"
 	"math"
+	"regexp"
 	"time"
 
 	"treeline/pkg/avro"
@@ -42,14 +43,20 @@ func (t Type) appendTime(dst, text []byte) ([]byte, Fit) {
 	return avro.AppendLong(dst, held/microsPerDay), fit
 }
 
+var distantDate = regexp.MustCompile(`^\d{4,}-\d\d-\d\d( |$)`)
+
 // parseTime reads a date or timestamp as PostgreSQL prints it under DateStyle
 // ISO and TimeZone UTC. Anything outside the years 1 to 9999 saturates.
 func parseTime(text []byte) (micros int64, ok bool) {
 	switch {
-	case string(text) == "-infinity" || bytes.HasSuffix(text, []byte(" BC")):
+	case string(text) == "-infinity":
 		return math.MinInt64, true
-	case string(text) == "infinity" || bytes.IndexByte(text, '-') > 4 && text[0] != '-':
+	case string(text) == "infinity":
 		return math.MaxInt64, true
+	case bytes.HasSuffix(text, []byte(" BC")):
+		return math.MinInt64, distantDate.Match(text)
+	case bytes.IndexByte(text, '-') > 4:
+		return math.MaxInt64, distantDate.Match(text)
 	}
 	text = bytes.TrimSuffix(text, []byte("+00"))
 	const layout = "0000-00-00 00:00:00.000000"
@@ -72,5 +79,7 @@ func parseTime(text []byte) (micros int64, ok bool) {
 			return 0, false
 		}
 	}
-	return time.Date(parts[0], time.Month(parts[1]), parts[2], parts[3], parts[4], parts[5], parts[6]*1000, time.UTC).UnixMicro(), true
+	// time.Date would carry a 30th of February, which a text column can hold, over into March.
+	at := time.Date(parts[0], time.Month(parts[1]), parts[2], parts[3], parts[4], parts[5], parts[6]*1000, time.UTC)
+	return at.UnixMicro(), int(at.Month()) == parts[1] && parts[3] < 24 && parts[4] < 60 && parts[5] < 60
 }

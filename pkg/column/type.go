@@ -5,6 +5,7 @@ package column
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -77,6 +78,12 @@ type Column struct {
 	Key int `json:"key,omitempty"`
 	// Missing is the Avro field of rows written before the column was added; empty for NULL.
 	Missing []byte `json:"missing,omitempty"`
+}
+
+// Equal does not tell nil lists from empty ones: a checkpoint turns the first into the second.
+func (c Column) Equal(other Column) bool {
+	return c.ID == other.ID && c.Name == other.Name && slices.Equal(c.Former, other.Former) && c.Type == other.Type &&
+		c.Nullable == other.Nullable && c.Key == other.Key && slices.Equal(c.Missing, other.Missing)
 }
 
 // Valid reports whether this release knows the type.

@@ -58,7 +58,7 @@ func (s *Schema) fieldNames() []string {
 	}
 	for i, c := range s.Columns {
 		if notAvroName.MatchString(c.Name) {
-			name := fmt.Sprintf("%s_%d", notAvroName.ReplaceAllString(c.Name, "_"), c.ID)
+			name := notAvroName.ReplaceAllString(fmt.Sprintf("%s_%d", c.Name, c.ID), "_") // an id may be negative
 			for slices.Contains(names, name) {
 				name += "_"
 			}
