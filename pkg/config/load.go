@@ -41,7 +41,8 @@ func Parse(text []byte) (*Config, error) {
 	if len(text) > maxFileBytes {
 		return nil, errors.New("the file is larger than 1 MiB, which no configuration is; check the path")
 	}
-	file, err := parser.ParseBytes(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), 0)
+	text = variable.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte(mask+"${1}"+mask))
+	file, err := parser.ParseBytes(text, 0)
 	if err != nil {
 		return nil, located(err)
 	}
@@ -63,6 +64,11 @@ func Parse(text []byte) (*Config, error) {
 		MaxRowBytes: 16 << 20,
 		unset:       map[System]error{},
 	}
+	for _, node := range ast.Filter(ast.MappingValueType, bodies[0]) {
+		if entry, ok := node.(*ast.MappingValueNode); ok {
+			keepMeaning(entry)
+		}
+	}
 	for _, node := range ast.Filter(ast.StringType, bodies[0]) {
 		if s, ok := node.(*ast.StringNode); ok {
 			if err := c.expand(s); err != nil {
@@ -76,13 +82,34 @@ func Parse(text []byte) (*Config, error) {
 	return c, c.resolve()
 }
 
-var variable = regexp.MustCompile(`\$\{\w+\}`)
+// keepMeaning rewrites the values that YAML would read as something else than was meant.
+func keepMeaning(entry *ast.MappingValueNode) {
+	switch value := entry.Value; value.Type() {
+	case ast.NullType:
+		if tableColumns.MatchString(entry.GetPath()) { // with every entry commented out, it must not mean all columns
+			entry.Value = ast.Sequence(value.GetToken(), true)
+		}
+	case ast.IntegerType, ast.FloatType, ast.BoolType:
+		if strings.Contains(entry.GetPath(), ".where.") { // 010 is not 8, and as text 1.10 is not 1.1
+			entry.Value = ast.String(value.GetToken())
+		}
+	}
+}
+
+// mask, a character for private use, stands in for a variable's braces during parsing. YAML would refuse [${VAR}].
+const mask = "\ue000"
+
+var (
+	variable     = regexp.MustCompile(`\$\{(\w+)\}`)
+	masked       = regexp.MustCompile(mask + `\w+` + mask)
+	tableColumns = regexp.MustCompile(`^\$\.tables\[\d+\]\.columns$`)
+)
 
 // expand works on parsed values, so that a password with YAML's punctuation stays one value.
 func (c *Config) expand(node *ast.StringNode) error {
 	var unset error
-	node.Value = variable.ReplaceAllStringFunc(node.Value, func(reference string) string {
-		name := reference[2 : len(reference)-1]
+	node.Value = masked.ReplaceAllStringFunc(node.Value, func(reference string) string {
+		name := strings.Trim(reference, mask)
 		value, ok := os.LookupEnv(name)
 		if !ok {
 			unset = fmt.Errorf("line %d: the environment variable %s is not set; set it, or write the value", node.Token.Position.Line, name)

@@ -36,6 +36,15 @@ func (n *TableName) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// UnmarshalYAML reads the name with its variables expanded. UnmarshalText would be given the file's own text.
+func (n *TableName) UnmarshalYAML(decode func(any) error) error {
+	var text string
+	if err := decode(&text); err != nil {
+		return err
+	}
+	return n.UnmarshalText([]byte(text))
+}
+
 // MarshalText implements encoding.TextMarshaler.
 func (n TableName) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
 
