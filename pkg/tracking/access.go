@@ -37,7 +37,7 @@ func GrantUsage(r *postgres.Relation, role string) string {
 // columns it covers only those; otherwise it has to cover columns that are added later.
 func (t *Table) GrantSelect(r *postgres.Relation, role string) string {
 	var columns string
-	if t.Listed != nil {
+	if len(t.Listed) > 0 {
 		var names []string
 		for _, a := range slices.DeleteFunc(slices.Clone(t.Attributes), func(a Attribute) bool { return a.Column == 0 }) {
 			names = append(names, config.Quote(a.Name()))

@@ -41,7 +41,7 @@ func (t *Table) sight(rules config.Table, catalog *postgres.Catalog, r *postgres
 			listed := config.AnyMatches(rules.Columns, now.Names...)
 			newlyListed := config.AnyMatches(rules.Columns, source.Name) && !config.AnyMatches(t.Listed, source.Name)
 			// A column added later is not withheld: migrations fill one and then give it the listed name.
-			leftOut := !listed && (!sameTable || t.Listed == nil || was.Column != 0)
+			leftOut := !listed && (!sameTable || len(t.Listed) == 0 || was.Column != 0)
 			now.Withheld = leftOut || was.Withheld && !newlyListed
 			published = listed && !now.Withheld
 		}

@@ -3,7 +3,6 @@ package tracking
 import (
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -44,7 +43,7 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 		return err
 	}
 
-	if !reflect.DeepEqual(columns, t.Schema.Columns) {
+	if !slices.EqualFunc(columns, t.Schema.Columns, column.Column.Equal) {
 		t.Schema.Revision = next()
 		if !continues(t.Schema.Columns, columns) {
 			t.Schema.Epoch, e.reload = t.Schema.Revision, true

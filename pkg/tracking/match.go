@@ -51,6 +51,8 @@ func (t *Table) Match(layout []*pglogrepl.RelationMessageColumn, partitioned boo
 		a := t.Attribute(c.ID)
 		place := slices.Index(numbers, a.Number)
 		switch {
+		case a.Number > t.Floor.Slots && !t.namedAsKnown(layout, numbers):
+			places[i] = ReadByKey
 		case place >= 0 && sameText(layout[place].DataType, a.Type) && !t.namesAnother(layout[place].Name, a):
 			places[i] = place
 		case place < 0 && complete && a.Streamed:
@@ -98,6 +100,15 @@ func (t *Table) numbers(n int) (numbers []int, complete bool) {
 		return now.Streamed, true
 	}
 	return leading, false
+}
+
+// namedAsKnown reports whether each place counted for a column added since the floor has one of that
+// column's names. Such a column may have been generated for a while, and then the count is off from there on.
+func (t *Table) namedAsKnown(layout []*pglogrepl.RelationMessageColumn, numbers []int) bool {
+	return !slices.ContainsFunc(t.Attributes, func(a Attribute) bool {
+		place := slices.Index(numbers, a.Number)
+		return a.Number > t.Floor.Slots && place >= 0 && !slices.Contains(a.Names, layout[place].Name)
+	})
 }
 
 func (t *Table) namesAnother(name string, a Attribute) bool {
