@@ -1,0 +1,113 @@
+package consumer
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"treeline/pkg/warehouse"
+)
+
+// lettered returns a layout whose column i has the i-th name, or is absent for "-". A capital letter has another type.
+func lettered(names string) layout {
+	var l layout
+	for i, name := range strings.Split(names, "") {
+		f := field{Name: strings.ToLower(name), Type: "Int32", Comment: fmt.Sprint(commentPrefix, i)}
+		if f.Name != name {
+			f.Type = "Int64"
+		}
+		if name != "-" {
+			l.fields = append(l.fields, f)
+		}
+	}
+	return l
+}
+
+func fieldsByComment(l layout) map[string]field {
+	columns := map[string]field{}
+	for _, f := range l.fields {
+		columns[f.Comment] = f
+	}
+	return columns
+}
+
+// applyClause does what ClickHouse would, and refuses what it would.
+func applyClause(t *testing.T, columns map[string]field, clause string) {
+	t.Helper()
+	unquote := strings.NewReplacer("`", "", "'", "", `\x3A`, ":").Replace
+	find := func(quoted string, wanted bool) (found field) {
+		for _, f := range columns {
+			if warehouse.Quote(f.Name) == quoted {
+				found = f
+			}
+		}
+		if (found.Name != "") != wanted {
+			t.Fatalf("%s fails on %v", clause, columns)
+		}
+		return found
+	}
+	for part := range strings.SplitSeq(clause, ", ") {
+		words := strings.Fields(part)
+		f := find(words[2], words[0] != "ADD")
+		switch words[0] {
+		case "DROP":
+			delete(columns, f.Comment)
+			continue
+		case "RENAME":
+			find(words[4], false)
+			f.Name = unquote(words[4])
+		case "MODIFY":
+			f.Type = words[3]
+		case "ADD":
+			if f = (field{Name: unquote(words[2]), Type: words[3], Comment: unquote(words[5])}); words[6] == "AFTER" {
+				find(words[7], true)
+			}
+		}
+		columns[f.Comment] = f
+	}
+}
+
+func TestAlterations(t *testing.T) {
+	for change, want := range map[[2]string][]string{
+		{"ab", "ab"}:  nil,
+		{"ab", "aC"}:  {"RENAME COLUMN `b` TO `c`", "MODIFY COLUMN `c` Int64"},
+		{"ab", "a-b"}: {"DROP COLUMN `b`", "ADD COLUMN `b` Int32 COMMENT 'treeline:2' AFTER `a`"},
+		{"ab", "-a"}:  {"DROP COLUMN `a`", "RENAME COLUMN `b` TO `a`"},
+	} {
+		if got := lettered(change[1]).alterations(fieldsByComment(lettered(change[0]))); !slices.Equal(got, want) {
+			t.Errorf("%v: got %q, want %q", change, got, want)
+		}
+	}
+}
+
+func TestAlterationsResumeAfterAnyStatement(t *testing.T) {
+	changes := [][2]string{{"ab", "ba"}, {"abc", "bca"}, {"abc", "bcd"}, {"abc", "Ba-c"}}
+	r := rand.New(rand.NewPCG(1, 1))
+	random := func() string {
+		names := strings.Split("aBcde--", "")
+		r.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+		return strings.Join(names[:5], "")
+	}
+	for range 300 {
+		changes = append(changes, [2]string{random(), random()})
+	}
+	for _, change := range changes {
+		from, to := lettered(change[0]), lettered(change[1])
+		clauses := to.alterations(fieldsByComment(from))
+		for done := range len(clauses) + 1 {
+			columns := fieldsByComment(from)
+			for _, clause := range clauses[:done] {
+				applyClause(t, columns, clause)
+			}
+			for _, clause := range to.alterations(columns) {
+				applyClause(t, columns, clause)
+			}
+			if !maps.Equal(columns, fieldsByComment(to)) {
+				t.Fatalf("%v, resumed after %q: got %v", change, clauses[:done], columns)
+			}
+		}
+	}
+}

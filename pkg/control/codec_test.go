@@ -1,0 +1,60 @@
+package control
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+)
+
+// populate gives every field a value that is not its zero, so that a field which the schema lacks cannot pass.
+func populate(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Struct:
+		for i := range v.NumField() {
+			populate(v.Field(i))
+		}
+	case reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 2, 2))
+		populate(v.Index(0))
+		populate(v.Index(1))
+	case reflect.String:
+		v.SetString("größe <\"\\\n\x01> \u2028 🌲")
+	case reflect.Bool:
+		v.SetBool(true)
+	case reflect.Int, reflect.Int32:
+		v.SetInt(1<<31 - 1)
+	case reflect.Int64:
+		v.SetInt(1<<62 + 1) // which a float cannot hold
+	case reflect.Uint64:
+		v.SetUint(1<<62 + 1)
+	default:
+		v.SetUint(1<<v.Type().Bits() - 1)
+	}
+}
+
+func roundTrip[T any](t *testing.T, c codec[T]) {
+	t.Helper()
+	var zero, full T
+	populate(reflect.ValueOf(&full).Elem())
+	for _, want := range []*T{&zero, &full} {
+		data, err := c.encode(want)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := c.decode("key", data); err != nil || fmt.Sprint(got) != fmt.Sprint(want) { // nil lists come back empty
+			t.Errorf("got %+v, %v; want %+v", got, err, want)
+		}
+		data[2]++ // the fingerprint
+		if _, err := c.decode("key", data); err == nil || !strings.Contains(err.Error(), "later release") {
+			t.Errorf("%T of another format: got %v", zero, err)
+		}
+	}
+}
+
+func TestRecordsRoundTrip(t *testing.T) {
+	roundTrip(t, positions)
+	roundTrip(t, tables)
+	roundTrip(t, requests)
+	roundTrip(t, reports)
+}
