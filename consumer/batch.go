@@ -174,7 +174,9 @@ func (s *sink) add(ctx context.Context, b *batch, partition int32, e *event.Even
 			if err := s.batches.Acquire(ctx, 1); err != nil {
 				return err
 			}
-			b.block = newBlock(s.schema)
+			if b.block, _ = s.blocks.Get().(*block); b.block == nil {
+				b.block = newBlock(s.schema)
+			}
 		}
 		b.block.add(e, fields, from.toTable.Inexact(e.Inexact), partition)
 		size := len(e.Row) + len(e.Inexact) + 8*len(fields) + 32 // Native pads what Avro packs

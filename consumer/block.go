@@ -40,6 +40,25 @@ func newBlock(s *event.Schema) *block {
 	return b
 }
 
+// reset empties the block, and keeps the memory that it made good use of.
+func (b *block) reset() {
+	empty := func(buffers ...*[]byte) {
+		for _, buffer := range buffers {
+			if cap(*buffer) > 2*len(*buffer) {
+				*buffer = nil
+			}
+			*buffer = (*buffer)[:0]
+		}
+	}
+	for i := range b.columns {
+		v := &b.columns[i]
+		empty(&v.ends, &v.nulls, &v.values, &b.flags[i])
+		v.items = 0
+	}
+	empty(&b.versions, &b.deleted, &b.partitions, &b.inexactEnds, &b.inexactNames, &b.inexactText)
+	b.rows, b.inexactCount = 0, 0
+}
+
 // add appends an event's row. A move adds a tombstone at the old path too, one version earlier, so that no reader sees a tie.
 func (b *block) add(e *event.Event, fields []column.Field, inexact event.Inexact, partition int32) {
 	if len(e.OldPath) > 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/google/uuid"
 
@@ -49,7 +50,8 @@ func (s *sink) findTable(ctx context.Context, state *warehouse.State) error {
 }
 
 func (s *sink) use(schema *event.Schema) {
-	s.schema, s.layout, s.sources = schema, newLayout(schema, s.target.View), map[event.SchemaID]*source{}
+	s.schema, s.layout = schema, newLayout(schema, s.target.View)
+	s.sources, s.blocks = map[event.SchemaID]*source{}, new(sync.Pool)
 }
 
 func stamp(id event.SchemaID, schema *event.Schema) warehouse.Stamp {

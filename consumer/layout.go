@@ -99,7 +99,7 @@ func (l layout) create(name string, t warehouse.Table, existing map[string]field
 		definitions = append(definitions, f.definition(existing))
 	}
 	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY 1)
-		ENGINE = ReplacingMergeTree(%[4]s, %s) ORDER BY (%s) SETTINGS non_replicated_deduplication_window = %d, %s COMMENT %s`,
+		ENGINE = ReplacingMergeTree(%[4]s, %s) ORDER BY (%s) SETTINGS non_replicated_deduplication_window = %d, auto_statistics_types = '', min_level_for_wide_part = 1, %s COMMENT %s`,
 		name, t.UUID, strings.Join(definitions, ", "), l.version, l.deleted, quoteAll(l.key), dedupWindow, durable, t.SQL())
 }
 

@@ -54,7 +54,7 @@ func (l *ledger) create(ctx context.Context) error {
 	return l.db.Explain(l.db.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+l.db.Name(warehouse.Ledger)+` (
 		table_uuid UUID, topic_id UUID, partition Int32, position UInt64, mark DateTime64(6, 'UTC'), gap Int64, topic String
 	) ENGINE = ReplacingMergeTree(position) ORDER BY (table_uuid, topic_id, partition)
-	SETTINGS old_parts_lifetime = 10, `+durable+" COMMENT "+warehouse.Stamp{Format: warehouse.Format}.SQL()))
+	SETTINGS old_parts_lifetime = 10, auto_statistics_types = '', `+durable+" COMMENT "+warehouse.Stamp{Format: warehouse.Format}.SQL()))
 }
 
 // read returns a state that is no older than the call.

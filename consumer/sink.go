@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -36,6 +37,7 @@ type sink struct {
 	schema  *event.Schema
 	layout  layout
 	sources map[event.SchemaID]*source
+	blocks  *sync.Pool // for the schema; the garbage collector empties that of an idle table
 
 	// seen is the latest source time that each partition has promised, gap or not.
 	seen      []event.Version
@@ -110,6 +112,8 @@ func (s *sink) round(ctx context.Context, pending *intent) error {
 		err = s.store(ctx, b)
 	}
 	if b.block != nil {
+		b.block.reset()
+		s.blocks.Put(b.block)
 		s.batches.Release(1)
 	}
 	if err != nil {

@@ -45,6 +45,10 @@ func openStore(dir string, log *slog.Logger) (*store, error) {
 		Logger:       pebbleLog{log},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	// A file holds one kind of key, by its first byte, so that files of new rows overlap no others.
+	options.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
+		return pebble.SpanPolicy{}, []byte{start[0] + 1}, nil
+	}
 	var err error
 	if s.db, err = pebble.Open(s.dir, options); err != nil {
 		return nil, errors.Join(s.explain(err), s.lock.Close())

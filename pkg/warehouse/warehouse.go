@@ -29,6 +29,8 @@ var pinned = clickhouse.Settings{
 	// An insert is one block, stored before it is acknowledged, and dropped if its token is known, in users' views too.
 	"async_insert": 0, "use_strict_insert_block_limits": 0,
 	"deduplicate_insert": "enable", "deduplicate_blocks_in_dependent_materialized_views": 1, "materialized_views_ignore_errors": 0,
+	// Merging a block with itself would take a third of an insert's time, and seldom finds a row twice.
+	"optimize_on_insert": 0,
 	// Columns are sent as plain values; the server builds its dictionaries.
 	"low_cardinality_allow_in_native_format": 0,
 	"data_type_default_nullable":             0,

@@ -1,0 +1,93 @@
+package e2e
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"treeline/pkg/event"
+)
+
+func (p *pipeline) withKafka(use func(context.Context, *kgo.Client, *kadm.Client), options ...kgo.Opt) {
+	p.Helper()
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(servers.KafkaBrokers))...)
+	p.must(err)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	use(ctx, client, kadm.NewClient(client))
+}
+
+func (p *pipeline) topics() (names []string) {
+	p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
+		all, err := admin.ListTopics(ctx)
+		p.must(err)
+		names = slices.DeleteFunc(all.Names(), func(name string) bool { return !strings.HasPrefix(name, p.name+".") })
+	})
+	return names
+}
+
+// records returns the topics' committed records.
+func (p *pipeline) records(topics ...string) (records []*kgo.Record) {
+	p.withKafka(func(ctx context.Context, client *kgo.Client, admin *kadm.Client) {
+		starts, err := admin.ListStartOffsets(ctx, topics...)
+		p.must(err)
+		ends, err := admin.ListCommittedOffsets(ctx, topics...)
+		p.must(err)
+		unread := 0
+		ends.Each(func(end kadm.ListedOffset) {
+			if p.must(end.Err); end.Offset > starts[end.Topic][end.Partition].Offset {
+				unread++
+			}
+		})
+		for unread > 0 {
+			fetches := client.PollFetches(ctx)
+			p.must(fetches.Err())
+			for r := range fetches.RecordsAll() {
+				if r.Offset == ends[r.Topic][r.Partition].Offset-1 {
+					unread--
+				}
+				if !r.Attrs.IsControl() {
+					records = append(records, r)
+				}
+			}
+		}
+	}, kgo.ConsumeTopics(topics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
+	return records
+}
+
+// events counts a table's events of one kind.
+func (p *pipeline) events(table string, op event.Op) (count int) {
+	for _, r := range p.records(p.name + ".public." + table) {
+		e, err := event.Decode(r.Value)
+		if p.must(err); e.Op == op {
+			count++
+		}
+	}
+	return count
+}
+
+func (p *pipeline) deleteTopic(topic string) {
+	p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
+		_, err := admin.DeleteTopic(ctx, p.expand(topic))
+		p.must(err)
+	})
+}
+
+// deleteRecords empties a topic, as retention would.
+func (p *pipeline) deleteRecords(topic string) {
+	topic = p.expand(topic)
+	p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
+		_, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "cleanup.policy", Value: new("compact,delete")}}, topic)
+		p.must(err)
+		ends, err := admin.ListCommittedOffsets(ctx, topic)
+		p.must(err)
+		p.until("the records are deleted", func() bool { // the broker takes the new policy up in its own time
+			deleted, err := admin.DeleteRecords(ctx, ends.Offsets())
+			return err == nil && deleted.Error() == nil
+		})
+	})
+}

@@ -1,0 +1,43 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+
+	"treeline/test/stack"
+)
+
+var (
+	servers  *stack.Stack
+	treeline string
+)
+
+func TestMain(m *testing.M) {
+	if err := withServers(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+// withServers leaves the tests' own verdict to the testing package.
+func withServers(m *testing.M) (err error) {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "treeline-e2e-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	binaries, err := stack.Build(ctx, dir)
+	if err != nil {
+		return err
+	}
+	treeline = binaries.Treeline
+	if servers, err = stack.Start(ctx, stack.Options{Devstack: binaries.Devstack, Embedded: stack.EmbeddedFromEnv()}); err != nil {
+		return err
+	}
+	m.Run()
+	return servers.Close()
+}

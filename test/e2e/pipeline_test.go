@@ -1,0 +1,242 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/jackc/pgx/v5"
+
+	"treeline/test/stack"
+)
+
+// pipeline is one test's Treeline. Its name is also that of its role and its two databases.
+type pipeline struct {
+	*testing.T
+	name, dir, config string
+	// settings is the configuration after the addresses.
+	settings string
+
+	sessions   map[string]*pgx.Conn
+	clickhouse clickhouse.Conn
+	services   map[string]*stack.Process
+	starts     int
+}
+
+var pipelines atomic.Int32
+
+// newPipeline makes a database, with the given options, and a role that owns it and is no superuser.
+func newPipeline(t *testing.T, options string) *pipeline {
+	p := &pipeline{
+		T: t, name: fmt.Sprintf("p%d", pipelines.Add(1)), dir: t.TempDir(),
+		sessions: map[string]*pgx.Conn{}, services: map[string]*stack.Process{},
+	}
+	p.config = filepath.Join(p.dir, "treeline.yml")
+	p.in(maintenance, "CREATE ROLE {name} LOGIN REPLICATION")
+	p.in(maintenance, "CREATE DATABASE {name} OWNER {name} "+options)
+	var err error
+	p.clickhouse, err = stack.OpenClickHouse(servers.ClickHouseURL)
+	p.must(err)
+	t.Cleanup(p.close)
+	return p
+}
+
+func (p *pipeline) close() {
+	for name, service := range p.services {
+		if err := errors.Join(service.Thaw(), service.Stop()); err != nil {
+			p.Errorf("%s did not stop cleanly: %v", name, err)
+		}
+	}
+	if p.Failed() {
+		p.Log(p.logs())
+	}
+	p.hangUp()
+	if p.settings != "" {
+		if output, status := p.command("teardown", "--yes"); status != 0 {
+			p.Errorf("teardown: %s", output)
+		}
+	}
+	p.in(maintenance, "DROP DATABASE {name} WITH (FORCE)") // refused while a slot is active
+	p.hangUp()
+	p.ch("DROP DATABASE IF EXISTS {name} SYNC")
+	p.must(p.clickhouse.Close())
+}
+
+func (p *pipeline) must(err error) {
+	p.Helper()
+	if err != nil {
+		p.Fatal(err)
+	}
+}
+
+func (p *pipeline) expand(s string) string { return strings.ReplaceAll(s, "{name}", p.name) }
+
+func (p *pipeline) url(role, database string) string {
+	u, err := url.Parse(servers.PostgresURL)
+	p.must(err)
+	u.User, u.Path = url.User(role), database
+	return u.String()
+}
+
+// Sessions with other names are further ones of the application.
+const (
+	application = "application"
+	superuser   = "superuser"
+	maintenance = "maintenance" // a superuser's, in another database
+)
+
+func (p *pipeline) session(name string) *pgx.Conn {
+	p.Helper()
+	if p.sessions[name] == nil {
+		address := p.url(p.name, p.name)
+		switch name {
+		case superuser:
+			address = p.url("postgres", p.name)
+		case maintenance:
+			address = servers.PostgresURL
+		}
+		conn, err := pgx.Connect(context.Background(), address+"?client_encoding=UTF8&statement_timeout=2min&default_query_exec_mode=describe_exec")
+		p.must(err)
+		p.sessions[name] = conn
+	}
+	return p.sessions[name]
+}
+
+// hangUp closes all sessions. They open again on use.
+func (p *pipeline) hangUp() {
+	for _, conn := range p.sessions {
+		_ = conn.Close(context.Background()) // the server may have gone
+	}
+	clear(p.sessions)
+}
+
+func (p *pipeline) in(session, sql string) {
+	p.Helper()
+	if _, err := p.session(session).Exec(context.Background(), p.expand(sql)); err != nil {
+		p.Fatalf("%s: %v", sql, err)
+	}
+}
+
+// pgValue returns a query's single value as text.
+func (p *pipeline) pgValue(sql string) (value string) {
+	p.Helper()
+	p.must(p.session(superuser).QueryRow(context.Background(), "SELECT coalesce(("+p.expand(sql)+")::text, 'NULL')").Scan(&value))
+	return value
+}
+
+func (p *pipeline) ch(sql string) {
+	p.Helper()
+	if err := p.clickhouse.Exec(context.Background(), p.expand(sql)); err != nil {
+		p.Fatalf("%s: %v", sql, err)
+	}
+}
+
+// chValue returns a query's single value as text.
+func (p *pipeline) chValue(sql string) (value string) {
+	p.Helper()
+	if err := p.clickhouse.QueryRow(context.Background(), "SELECT ifNull(toString(("+p.expand(sql)+")), 'NULL')").Scan(&value); err != nil {
+		p.Fatalf("%s: %v", sql, err)
+	}
+	return value
+}
+
+func (p *pipeline) configure(settings string) {
+	if !strings.Contains(settings, "http:") {
+		settings = "http: {listen: '127.0.0.1:0'}\n" + settings
+	}
+	p.settings = settings
+	p.must(os.WriteFile(p.config, fmt.Appendf(nil, "name: %s\npostgres: {url: %q}\nkafka: {brokers: [%q]}\nclickhouse: {url: %q}\nstate_dir: %q\n%s\n",
+		p.name, p.url(p.name, p.name), servers.KafkaBrokers, servers.ClickHouseDatabaseURL(p.name), filepath.Join(p.dir, "state"), settings), 0o600))
+}
+
+// start runs a command as a service. Digits after its name tell instances apart.
+func (p *pipeline) start(names ...string) {
+	p.Helper()
+	for _, name := range names {
+		p.starts++
+		log := filepath.Join(p.dir, fmt.Sprintf("%02d-%s.log", p.starts, name))
+		service, err := stack.Launch(treeline, log, strings.TrimRight(name, "0123456789"), "-c", p.config)
+		p.must(err)
+		p.services[name] = service
+	}
+}
+
+func (p *pipeline) stop(name string) {
+	p.Helper()
+	p.must(p.services[name].Stop())
+	delete(p.services, name)
+}
+
+func (p *pipeline) kill(name string) {
+	p.Helper()
+	p.must(p.services[name].Kill())
+	delete(p.services, name)
+}
+
+func (p *pipeline) logs() string {
+	var all strings.Builder
+	paths, err := filepath.Glob(filepath.Join(p.dir, "*.log"))
+	p.must(err)
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		p.must(err)
+		all.WriteString("--- " + filepath.Base(path) + "\n" + string(text))
+	}
+	return all.String()
+}
+
+// command runs a command to its end.
+func (p *pipeline) command(args ...string) (output string, status int) {
+	p.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience+time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, treeline, append(args, "-c", p.config)...)
+	text, err := cmd.CombinedOutput()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		p.must(err)
+	}
+	return string(text), cmd.ProcessState.ExitCode()
+}
+
+// expect runs a command, and checks its exit status and that it says each of the texts.
+func (p *pipeline) expect(status int, command string, texts ...string) string {
+	p.Helper()
+	output, got := p.command(strings.Fields(command)...)
+	if got != status {
+		p.Fatalf("%s: exit status %d, want %d\n%s", command, got, status, output)
+	}
+	for _, text := range texts {
+		if !strings.Contains(output, p.expand(text)) {
+			p.Fatalf("%s does not say %q:\n%s", command, p.expand(text), output)
+		}
+	}
+	return output
+}
+
+// patience only ends a test that hangs. No test depends on speed.
+const patience = 2 * time.Minute
+
+var waitCommand = "wait --timeout " + patience.String()
+
+func (p *pipeline) wait() {
+	p.Helper()
+	p.expect(0, waitCommand)
+}
+
+func (p *pipeline) until(what string, reached func() bool) {
+	p.Helper()
+	for start := time.Now(); !reached(); time.Sleep(20 * time.Millisecond) {
+		if time.Since(start) > patience {
+			p.Fatalf("never saw that %s", what)
+		}
+	}
+}
