@@ -2,6 +2,7 @@ package producer
 
 import (
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/jackc/pglogrepl"
@@ -104,7 +105,11 @@ func FuzzMessage(f *testing.F) {
 		if got.decode(data) != nil {
 			return
 		}
-		if want, ok := referenceMessage(data); ok && printMessage(got) != printMessage(want) {
+		want, ok := referenceMessage(data)
+		if got.time < 0 || got.time > math.MaxInt64/1000 { // pglogrepl counts nanoseconds, which overflow
+			want.time = got.time
+		}
+		if ok && printMessage(got) != printMessage(want) {
 			t.Fatalf("got %s, want %s", printMessage(got), printMessage(want))
 		}
 	})
