@@ -166,6 +166,9 @@ func (s *sink) add(ctx context.Context, b *batch, partition int32, e *event.Even
 	case e.Op == event.Sweep:
 		b.sweeps[partition] = max(b.sweeps[partition], e.Version)
 	default:
+		if len(e.OldPath) > 0 && (!s.target.View || s.schema.Columns[0].Key == 0) {
+			return avro.ErrCorrupt // only a table sorted by path has moves
+		}
 		fields, err := from.toTable.Row(e.Row)
 		if err != nil {
 			return err

@@ -23,7 +23,7 @@ func (p *producer) refresh(ctx context.Context) error {
 	}
 	if p.catalog.Publication == nil || p.catalog.Publication.OID != p.position.Publication {
 		if p.stream != nil {
-			return errors.New("the publication was dropped")
+			return errors.New("the publication was dropped or replaced")
 		}
 		if p.position.End != 0 {
 			p.Log.Warn("the publication was dropped, and the slot cannot decode past that; starting a new slot")

@@ -135,6 +135,9 @@ func (p *producer) loop(ctx context.Context) error {
 		if gap, ok := errors.AsType[gapError](err); ok {
 			p.position.Gap = string(gap)
 			err = errors.Join(err, p.commit(ctx))
+		} else if errors.Is(err, errPublicationGone) {
+			p.position.Publication = 0
+			err = errors.Join(err, p.commit(ctx))
 		}
 		if err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -127,7 +128,7 @@ func (s *stream) read(ctx context.Context) error {
 		case *pgproto3.ErrorResponse:
 			return streamError(pgconn.ErrorResponseToPgError(m))
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
-			return fmt.Errorf("PostgreSQL ended the stream")
+			return errors.New("PostgreSQL ended the stream")
 		}
 	}
 }
@@ -141,9 +142,14 @@ type gapError string
 
 func (g gapError) Error() string { return "gap: " + string(g) }
 
+// errPublicationGone stops the slot for good, since it decodes with the catalog as it then was. The next run starts a new one.
+var errPublicationGone = errors.New("the publication was dropped")
+
 func streamError(err *pgconn.PgError) error {
 	switch {
-	case err.Code == "58P01", err.Code == "42704" && err.Routine == "get_publication_oid":
+	case err.Code == "42704" && err.Routine == "get_publication_oid":
+		return errPublicationGone
+	case err.Code == "58P01":
 		return gapError("the slot cannot be decoded any further: " + err.Message)
 	case err.Code == "22P05", err.Code == "22021": // the message quotes the value
 		return gapError("a changed row holds text that has no equivalent in UTF-8; correct it first")

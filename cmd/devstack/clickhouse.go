@@ -39,7 +39,7 @@ func (c clickHouseCommand) Run(ctx context.Context) error {
 	purego.RegisterLibFunc(&runMain, library, "chdb_query_cmdline")
 	purego.RegisterLibFunc(&resultError, library, "chdb_result_error")
 
-	args := []string{"clickhouse", "--config-file=" + c.Config, "--path=" + c.Dir, "--log-level=warning", "--query=" + serveForever}
+	args := []string{"clickhouse", "--config-file=" + c.Config, "--path=" + c.Dir, "--query=" + serveForever}
 	argv := make([]*byte, len(args)+1)
 	for i, arg := range args {
 		argv[i] = &append([]byte(arg), 0)[0]

@@ -8,11 +8,12 @@ import (
 )
 
 // relayCommand stands between clients and ClickHouse's native port. The embedded
-// build aborts on a TCP reset, which is what a killed client sends; the relay
-// turns every departure into an orderly close.
+// build aborts on a TCP reset, which is what a killed client sends, and on a greeting
+// that it refuses. The relay turns every departure into an orderly close, and answers such greetings itself.
 type relayCommand struct {
-	Port       int `required:""`
-	ServerPort int `required:""`
+	Port       int    `required:""`
+	ServerPort int    `required:""`
+	HTTPURL    string `required:"" name:"http-url"`
 }
 
 func loopback(port int) *net.TCPAddr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port} }
@@ -38,6 +39,11 @@ func (c relayCommand) Run(ctx context.Context) error {
 // serve ignores errors: each means that one side has gone, and the other learns
 // of it from the close.
 func (c relayCommand) serve(client *net.TCPConn) {
+	greeting, err := c.admit(client)
+	if err != nil {
+		_ = client.Close()
+		return
+	}
 	server, err := net.DialTCP("tcp", nil, loopback(c.ServerPort))
 	if err != nil {
 		_ = client.Close()
@@ -46,7 +52,7 @@ func (c relayCommand) serve(client *net.TCPConn) {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		_, _ = io.Copy(server, client)
+		_, _ = io.Copy(server, io.MultiReader(greeting, client))
 		_ = server.CloseWrite()
 	}()
 	_, _ = io.Copy(client, server)

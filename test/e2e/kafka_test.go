@@ -60,8 +60,12 @@ func (p *pipeline) records(topics ...string) (records []*kgo.Record) {
 }
 
 // events counts a table's events of one kind.
-func (p *pipeline) events(table string, op event.Op) (count int) {
-	for _, r := range p.records(p.name + ".public." + table) {
+func (p *pipeline) events(table string, op event.Op) int {
+	return p.eventsOn(p.name+".public."+table, op)
+}
+
+func (p *pipeline) eventsOn(topic string, op event.Op) (count int) {
+	for _, r := range p.records(topic) {
 		e, err := event.Decode(r.Value)
 		if p.must(err); e.Op == op {
 			count++
@@ -89,5 +93,13 @@ func (p *pipeline) deleteRecords(topic string) {
 			deleted, err := admin.DeleteRecords(ctx, ends.Offsets())
 			return err == nil && deleted.Error() == nil
 		})
+	})
+}
+
+func (p *pipeline) addPartitions(topic string, n int) {
+	p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
+		added, err := admin.CreatePartitions(ctx, n, p.expand(topic))
+		p.must(err)
+		p.must(added.Error())
 	})
 }

@@ -40,12 +40,16 @@ func newPipeline(t *testing.T, options string) *pipeline {
 		T: t, name: fmt.Sprintf("p%d", pipelines.Add(1)), dir: t.TempDir(),
 		sessions: map[string]*pgx.Conn{}, services: map[string]*stack.Process{},
 	}
-	p.config = filepath.Join(p.dir, "treeline.yml")
-	p.in(maintenance, "CREATE ROLE {name} LOGIN REPLICATION")
-	p.in(maintenance, "CREATE DATABASE {name} OWNER {name} "+options)
 	var err error
 	p.clickhouse, err = stack.OpenClickHouse(servers.ClickHouseURL)
 	p.must(err)
+	if err := p.clickhouse.Ping(t.Context()); err != nil { // or every later test would wait out its patience
+		log, _ := os.ReadFile(servers.ClickHouse.Log)
+		t.Fatalf("ClickHouse is down: %v\n%s", err, log)
+	}
+	p.config = filepath.Join(p.dir, "treeline.yml")
+	p.in(maintenance, "CREATE ROLE {name} LOGIN REPLICATION")
+	p.in(maintenance, "CREATE DATABASE {name} OWNER {name} "+options)
 	t.Cleanup(p.close)
 	return p
 }

@@ -83,17 +83,16 @@ func secretStaysHome(p *pipeline) {
 	chIs("SELECT countIf(position(create_table_query, '"+secret+"') > 0) FROM system.tables WHERE database = '{name}'", "0")(p)
 }
 
-// withoutSecret compares t, less whichever columns hold the secret.
-func withoutSecret(alsoHidden ...string) step {
-	return func(p *pipeline) {
-		hidden := p.pgValue("SELECT string_agg(DISTINCT key, ' ') FROM t, json_each_text(row_to_json(t)) WHERE value LIKE '" + secret + "%'")
-		p.equal("siphon_t", "TABLE t", append(strings.Fields(hidden), alsoHidden...)...)
-	}
+// secretColumns returns the names that the columns with the secret have now.
+func (p *pipeline) secretColumns() []string {
+	return strings.Fields(p.pgValue("SELECT string_agg(DISTINCT key, ' ') FROM t, json_each_text(row_to_json(t)) WHERE value LIKE '" + secret + "%'"))
 }
+
+func withoutSecret(p *pipeline) { p.equal("siphon_t", "TABLE t", p.secretColumns()...) }
 
 func secrets(name, rule string) scenario {
 	return scenario{
-		name: name, settings: "tables: [{name: t, " + rule + "}]", compare: all(withoutSecret(), secretStaysHome),
+		name: name, settings: "tables: [{name: t, " + rule + "}]", compare: all(withoutSecret, secretStaysHome),
 		before: "ALTER TABLE t ADD token text DEFAULT '" + secret + "', ADD n int DEFAULT 5; ALTER TABLE t REPLICA IDENTITY FULL",
 		steps: []step{
 			withoutReload(sql("UPDATE t SET v = 'a'", "ALTER TABLE t RENAME token TO label", "UPDATE t SET v = 'b'")),

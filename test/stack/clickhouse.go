@@ -18,6 +18,7 @@ const clickHouseSettings = `<clickhouse>
   <tcp_port>%d</tcp_port>
   <http_port>%d</http_port>
   <query_log><database>system</database><table>query_log</table></query_log>
+  <logger><level>fatal</level><console>1</console></logger>
   <users_config>%s</users_config>
   <shutdown_wait_unfinished>1</shutdown_wait_unfinished>
 </clickhouse>
@@ -70,7 +71,7 @@ func (s *Stack) startClickHouse(ctx context.Context, library string) error {
 	}, {
 		name: "ClickHouse's relay",
 		path: s.opts.Devstack,
-		args: []string{"relay", "--port", strconv.Itoa(relay), "--server-port", strconv.Itoa(native)},
+		args: []string{"relay", "--port", strconv.Itoa(relay), "--server-port", strconv.Itoa(native), "--http-url", s.ClickHouseHTTPURL},
 	}}
 	s.ClickHouse.probe = func(ctx context.Context) error {
 		return probeClickHouse(ctx, s.ClickHouseHTTPURL, loopback(relay))
