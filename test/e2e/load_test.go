@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"treeline/pkg/event"
 	"treeline/test/gitlab"
 )
 
@@ -92,28 +93,28 @@ func TestExactlyOnce(t *testing.T) {
 			p.stop("consumer")
 		}),
 		{
-			// The insert succeeds and the ledger's write does not, as when a reply is lost or the consumer dies between them.
-			name: "a batch that the ledger missed",
-			steps: []step{
-				audited("siphon_t", "id"), failLedger, sql("INSERT INTO t VALUES (3), (4)"), untilLog("ledger_is_down"),
-				sql("INSERT INTO t VALUES (5)"), kill("run"), ch("DROP VIEW {name}.saboteur"), start("run"), insertedOnce(3),
-			},
+			name: "a batch that the ledger missed", services: separate,
+			steps: []step{audited("siphon_t", "id"), insertWithoutLedger, sql("INSERT INTO t VALUES (5)"), untilInserts(3), start("consumer"), insertedOnce(3)},
 		},
 		{
-			name: "a token that outlived its insert",
-			steps: []step{
-				failLedger, sql("INSERT INTO t VALUES (3), (4)"), untilLog("ledger_is_down"), stop("run"),
-				ch("ALTER TABLE {name}.siphon_t DELETE WHERE id > 2 SETTINGS mutations_sync = 1"), ch("DROP VIEW {name}.saboteur"), start("run"),
-			},
+			name: "a token that outlived its insert", services: separate,
+			steps: []step{insertWithoutLedger, ch("ALTER TABLE {name}.siphon_t DELETE WHERE id > 2 SETTINGS mutations_sync = 1"), start("consumer")},
 		},
 	})
 }
 
-// failLedger makes writes to the ledger fail once t has more than its first rows.
-var failLedger = all(
-	ch("CREATE TABLE {name}.nothing (x UInt8) ENGINE = Null"),
-	ch(`CREATE MATERIALIZED VIEW {name}.saboteur TO {name}.nothing AS
-		SELECT throwIf(position >= 0 AND (SELECT count() FROM {name}.siphon_t) > 2, 'ledger_is_down') AS x FROM {name}.treeline_offsets`),
+func untilInserts(n int) step {
+	return func(p *pipeline) {
+		p.until("the inserts are published", func() bool { return p.events("t", event.Insert) == n })
+	}
+}
+
+// insertWithoutLedger leaves two rows in the table but not in the ledger, as a lost reply or a kill between the two would.
+var insertWithoutLedger = all(
+	stop("consumer"), sql("INSERT INTO t VALUES (3), (4)"), untilInserts(2),
+	ch("ALTER TABLE {name}.treeline_offsets ADD CONSTRAINT refuse CHECK position = 0"),
+	start("consumer"), untilCH("SELECT count() = 4 FROM {name}.siphon_t FINAL"), stop("consumer"),
+	ch("ALTER TABLE {name}.treeline_offsets DROP CONSTRAINT refuse"),
 )
 
 func TestGitLab(t *testing.T) {
