@@ -14,10 +14,12 @@ import (
 	"treeline/pkg/warehouse"
 )
 
-// A batch ends at maxBatchBytes, at maxBatchAge, or when no record has come for idleAfter.
+// A batch ends at maxBatchBytes or maxBatchAge. It also ends when no record has come for idleAfter, unless
+// it is past busyBytes and has no mark: that is a backlog, and larger parts spare ClickHouse merges.
 const (
 	maxBatchBytes = 16 << 20
-	maxBatchAge   = time.Second
+	maxBatchAge   = 2 * time.Second
+	busyBytes     = 256 << 10
 	idleAfter     = 20 * time.Millisecond
 )
 
@@ -87,7 +89,8 @@ func (s *sink) collect(ctx context.Context, b *batch) error {
 			b.began = time.Now()
 		}
 		if b.repeat == nil {
-			done = b.full() || b.nextSchema(s.table.Epoch) != nil || !b.began.IsZero() && (idle || time.Since(b.began) > maxBatchAge)
+			settled := idle && (b.bytes < busyBytes || b.entries[0].Mark > s.entries[0].Mark)
+			done = b.full() || b.nextSchema(s.table.Epoch) != nil || !b.began.IsZero() && (settled || time.Since(b.began) > maxBatchAge)
 		}
 		if done {
 			return nil

@@ -2,6 +2,7 @@ package enricher
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"iter"
@@ -21,11 +22,26 @@ type store struct {
 	db    *pebble.DB
 	batch *pebble.Batch
 	err   error
+	// last holds, for the lanes that have been read, a key that none of the lane's exceeds. Looking up a new row then costs nothing.
+	last map[lane][]byte
+}
+
+// lane is the first two bytes of a key: its kind and, for a row, its partition.
+type lane [2]byte
+
+func laneOf(key []byte) (l lane) {
+	copy(l[:], key)
+	return l
+}
+
+// end returns the first key after the lane. No key starts with 0xff.
+func (l lane) end() []byte {
+	return binary.BigEndian.AppendUint16(nil, binary.BigEndian.Uint16(l[:])+1)
 }
 
 // openStore takes the first of dir, dir.1, ... that no other process holds, as one that hangs still does.
 func openStore(dir string, log *slog.Logger) (*store, error) {
-	s := &store{dir: dir}
+	s := &store{dir: dir, last: map[lane][]byte{}}
 	for n := 1; s.lock == nil; n++ {
 		err := os.MkdirAll(s.dir, 0o700)
 		if err == nil {
@@ -45,9 +61,9 @@ func openStore(dir string, log *slog.Logger) (*store, error) {
 		Logger:       pebbleLog{log},
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	// A file holds one kind of key, by its first byte, so that files of new rows overlap no others.
+	// A file holds one lane, so that files of new rows overlap no others and are never rewritten.
 	options.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
-		return pebble.SpanPolicy{}, []byte{start[0] + 1}, nil
+		return pebble.SpanPolicy{}, laneOf(start).end(), nil
 	}
 	var err error
 	if s.db, err = pebble.Open(s.dir, options); err != nil {
@@ -68,6 +84,9 @@ func (s *store) check(err error) {
 }
 
 func (s *store) Get(key []byte) []byte {
+	if len(key) > len(lane{}) && bytes.Compare(key, s.lastOf(laneOf(key))) > 0 {
+		return nil
+	}
 	value, closer, err := s.batch.Get(key)
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil
@@ -79,9 +98,42 @@ func (s *store) Get(key []byte) []byte {
 	return bytes.Clone(value)
 }
 
-func (s *store) Set(key, value []byte) { s.check(s.batch.Set(key, value, nil)) }
-func (s *store) Delete(key []byte)     { s.check(s.batch.Delete(key, nil)) }
-func (s *store) Clear()                { s.check(s.batch.DeleteRange([]byte{0}, []byte{0xff}, nil)) }
+func (s *store) lastOf(l lane) []byte {
+	last, known := s.last[l]
+	if !known {
+		it, err := s.batch.NewIter(&pebble.IterOptions{LowerBound: l[:], UpperBound: l.end()})
+		if s.check(err); err != nil {
+			return nil
+		}
+		if it.Last() {
+			last = bytes.Clone(it.Key())
+		}
+		s.check(it.Close())
+		s.last[l] = last
+	}
+	return last
+}
+
+func (s *store) Set(key, value []byte) {
+	if last, known := s.last[laneOf(key)]; known && bytes.Compare(key, last) > 0 {
+		s.last[laneOf(key)] = append(last[:0], key...)
+	}
+	s.check(s.batch.Set(key, value, nil))
+}
+
+func (s *store) Delete(key []byte) { s.check(s.batch.Delete(key, nil)) }
+
+// Clear deletes lane by lane. One range over all would be cut into a file for each of the 65,536.
+func (s *store) Clear() {
+	it, err := s.batch.NewIter(nil)
+	if s.check(err); err != nil {
+		return
+	}
+	for ok := it.First(); ok; ok = it.SeekGE(laneOf(it.Key()).end()) {
+		s.check(s.batch.DeleteRange(it.Key(), laneOf(it.Key()).end(), nil))
+	}
+	s.check(it.Close())
+}
 
 func (s *store) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {

@@ -29,7 +29,7 @@ func (e *Engine) link(a *view.Array, at stamp, fields []column.Field, deleted bo
 			return link{}
 		}
 	}
-	return link{at, appendOrdered(nil, parent), value}
+	return link{at, e.appendOrdered(nil, parent), value}
 }
 
 func members(array byte, parent []byte) []byte {

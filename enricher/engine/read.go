@@ -92,7 +92,7 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 		return err
 	}
 	deleted := ev.Op == event.Delete
-	e.newKey = appendOrdered(e.newKey[:0], recordKey)
+	e.newKey = e.appendOrdered(e.newKey[:0], recordKey)
 	if in.table == b.Namespaces {
 		e.changeNode(nodeID(nil, namespaceNode, b.ID, fields), e.namespace(at, fields), deleted)
 	}

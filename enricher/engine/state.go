@@ -47,18 +47,19 @@ func appendKey(dst []byte, space byte, parts ...[]byte) []byte {
 	return dst
 }
 
-// appendOrdered appends a record's key as the store has it: its length, then its bytes reversed. Avro writes
-// an integer's low bits first; this way rising ids sort together, and the store appends instead of rewriting itself.
-func appendOrdered(dst, recordKey []byte) []byte {
-	dst = append(append(dst, byte(len(recordKey))), recordKey...)
+// appendOrdered appends a record's key as the store has it: its partition, its length, then its bytes reversed.
+// Avro writes an integer's low bits first. This way a partition's rising ids come last, and the store only appends.
+func (e *Engine) appendOrdered(dst, recordKey []byte) []byte {
+	dst = append(append(dst, byte(event.Partition(recordKey, e.Inputs[0].Partitions)), byte(len(recordKey))), recordKey...)
 	slices.Reverse(dst[len(dst)-len(recordKey):])
 	return dst
 }
 
 // appendRecordKey is the inverse of appendOrdered.
 func appendRecordKey(dst, ordered []byte) []byte {
-	dst = append(dst, ordered[1:]...)
-	slices.Reverse(dst[len(dst)-len(ordered)+1:])
+	recordKey := ordered[2:]
+	dst = append(dst, recordKey...)
+	slices.Reverse(dst[len(dst)-len(recordKey):])
 	return dst
 }
 

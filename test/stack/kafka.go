@@ -49,12 +49,12 @@ func (s *Stack) startApacheKafka(ctx context.Context, jars string) error {
 	}
 	java := func(args ...string) []string {
 		return append([]string{
-			"-Xms256m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
+			"-Xms256m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
 			"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dorg.slf4j.simpleLogger.showDateTime=true",
 			"-cp", filepath.Join(jars, "*"),
 		}, args...)
 	}
-	format := java("-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", "--cluster-id", "treeline-local-stack-A", "--config", config)
+	format := java("kafka.tools.StorageTool", "format", "--cluster-id", "treeline-local-stack-A", "--config", config)
 	if err := run(exec.CommandContext(ctx, "java", format...)); err != nil {
 		return fmt.Errorf("format Kafka's storage (it needs Java 17 or later; KAFKA=embedded needs none): %w", err)
 	}
