@@ -17,10 +17,16 @@ import (
 // A batch ends at maxBatchBytes or maxBatchAge. It also ends when no record has come for idleAfter, unless
 // it is past busyBytes and has no mark: that is a backlog, and larger parts spare ClickHouse merges.
 const (
-	maxBatchBytes = 16 << 20
+	maxBatchBytes = 32 << 20
 	maxBatchAge   = 2 * time.Second
 	busyBytes     = 256 << 10
 	idleAfter     = 20 * time.Millisecond
+)
+
+// Beyond freeBytes each, the batches of all tables share sharedBytes. A batch that gets no more is full, and never waits.
+const (
+	freeBytes   = 1 << 20
+	sharedBytes = 56 << 20
 )
 
 // batch is a range of each of the topic's partitions.
@@ -34,8 +40,9 @@ type batch struct {
 	ahead []*source
 
 	block *block // nil until there is a row
-	bytes int
-	began time.Time
+	// reserved is its part of the shared memory.
+	bytes, reserved int
+	began           time.Time
 	// lastPartition and lastVersion identify the last row.
 	lastPartition int32
 	lastVersion   event.Version
@@ -59,7 +66,7 @@ func (s *sink) newBatch(repeat *intent) *batch {
 	return b
 }
 
-func (b *batch) full() bool { return b.repeat == nil && b.bytes >= maxBatchBytes }
+func (b *batch) full() bool { return b.repeat == nil && b.bytes > freeBytes+b.reserved }
 
 // nextSchema returns the schema to change to. A new epoch waits until every partition has delivered the old one's events.
 func (b *batch) nextSchema(epoch event.Version) (next *source) {
@@ -123,7 +130,7 @@ func (s *sink) takeFrom(ctx context.Context, b *batch, q *kafka.Queue) error {
 			return nil
 		}
 		if err == nil {
-			err = s.add(ctx, b, q.Partition, &e, from)
+			err = s.add(b, q.Partition, &e, from)
 		}
 		if errors.Is(err, avro.ErrCorrupt) || errors.Is(err, event.ErrUnknownSchema) {
 			b.entries[q.Partition].Gap = event.Lost
@@ -157,7 +164,7 @@ func (s *sink) source(ctx context.Context, id event.SchemaID) (*source, error) {
 	return from, nil
 }
 
-func (s *sink) add(ctx context.Context, b *batch, partition int32, e *event.Event, from *source) error {
+func (s *sink) add(b *batch, partition int32, e *event.Event, from *source) error {
 	entry := &b.entries[partition]
 	entry.Gap = entry.Gap.After(e, from.Epoch)
 	switch {
@@ -177,17 +184,16 @@ func (s *sink) add(ctx context.Context, b *batch, partition int32, e *event.Even
 			return err
 		}
 		if b.block == nil {
-			if err := s.batches.Acquire(ctx, 1); err != nil {
-				return err
-			}
-			if b.block, _ = s.blocks.Get().(*block); b.block == nil {
-				b.block = newBlock(s.schema)
-			}
+			b.block = newBlock(s.schema)
+			b.block.expect(s.lastSizes)
 		}
 		b.block.add(e, fields, from.toTable.Inexact(e.Inexact), partition)
 		size := len(e.Row) + len(e.Inexact) + 8*len(fields) + 32 // Native pads what Avro packs
 		if b.bytes += size; len(e.OldPath) > 0 {
 			b.bytes += size
+		}
+		for b.bytes > freeBytes+b.reserved && b.reserved < maxBatchBytes && s.memory.TryAcquire(freeBytes) {
+			b.reserved += freeBytes
 		}
 		b.lastPartition, b.lastVersion = partition, e.Version
 	}

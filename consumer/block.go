@@ -40,25 +40,6 @@ func newBlock(s *event.Schema) *block {
 	return b
 }
 
-// reset empties the block, and keeps the memory that it made good use of.
-func (b *block) reset() {
-	empty := func(buffers ...*[]byte) {
-		for _, buffer := range buffers {
-			if cap(*buffer) > 2*len(*buffer) {
-				*buffer = nil
-			}
-			*buffer = (*buffer)[:0]
-		}
-	}
-	for i := range b.columns {
-		v := &b.columns[i]
-		empty(&v.ends, &v.nulls, &v.values, &b.flags[i])
-		v.items = 0
-	}
-	empty(&b.versions, &b.deleted, &b.partitions, &b.inexactEnds, &b.inexactNames, &b.inexactText)
-	b.rows, b.inexactCount = 0, 0
-}
-
 // add appends an event's row. A move adds a tombstone at the old path too, one version earlier, so that no reader sees a tie.
 func (b *block) add(e *event.Event, fields []column.Field, inexact event.Inexact, partition int32) {
 	if len(e.OldPath) > 0 {
@@ -98,17 +79,38 @@ func (b *block) addRow(fields []column.Field, inexact event.Inexact, version eve
 	b.rows++
 }
 
-// native returns the columns in the order of the layout's fields.
-func (b *block) native() io.Reader {
-	var parts [][]byte
-	for _, v := range b.columns {
-		parts = append(parts, v.ends, v.nulls, v.values)
+// buffers lists the block's parts in the order of the layout's fields.
+func (b *block) buffers() (all []*[]byte) {
+	for i := range b.columns {
+		all = append(all, &b.columns[i].ends, &b.columns[i].nulls, &b.columns[i].values)
 	}
+	for i := range b.flags {
+		all = append(all, &b.flags[i])
+	}
+	return append(all, &b.versions, &b.deleted, &b.partitions, &b.inexactEnds, &b.inexactNames, &b.inexactText)
+}
+
+// native returns the columns one after another.
+func (b *block) native() io.Reader {
 	var readers []io.Reader
-	for _, part := range append(append(parts, b.flags...), b.versions, b.deleted, b.partitions, b.inexactEnds, b.inexactNames, b.inexactText) {
-		readers = append(readers, bytes.NewReader(part))
+	for _, buffer := range b.buffers() {
+		readers = append(readers, bytes.NewReader(*buffer))
 	}
 	return io.MultiReader(readers...)
+}
+
+func (b *block) sizes() (sizes []int) {
+	for _, buffer := range b.buffers() {
+		sizes = append(sizes, len(*buffer))
+	}
+	return sizes
+}
+
+// expect makes room for a block like one that had the given sizes. Growing by appends would copy each byte four times.
+func (b *block) expect(sizes []int) {
+	for i, buffer := range b.buffers()[:len(sizes)] {
+		*buffer = slices.Grow(*buffer, sizes[i]+sizes[i]/16)
+	}
 }
 
 // zeros stands for NULL. A column that is not nullable gets it only in tombstones.

@@ -27,9 +27,6 @@ type Service struct {
 	Board    *control.Board
 }
 
-// maxBatches bounds the batches in memory, whatever the number of tables.
-const maxBatches = 3
-
 // Run fills this process's share of the tables until ctx ends, or until a fault that only an operator can mend.
 func (s Service) Run(ctx context.Context) error {
 	db, err := warehouse.Open(s.Config)
@@ -37,7 +34,7 @@ func (s Service) Run(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = db.Close() }()
-	ledger, batches := newLedger(db), semaphore.NewWeighted(maxBatches)
+	ledger, memory := newLedger(db), semaphore.NewWeighted(sharedBytes)
 
 	var topics []string
 	targets := map[string]config.Target{}
@@ -48,7 +45,7 @@ func (s Service) Run(ctx context.Context) error {
 		target := targets[topic]
 		subject, log := control.Subject{Stage: control.Consumer, Target: target.Name}, s.Log.With("table", target.Table)
 		return service.Retry(ctx, log, s.Board.Reporting(subject, func(ctx context.Context) error {
-			sink := &sink{Service: s, db: db, ledger: ledger, batches: batches, member: member, target: target, subject: subject}
+			sink := &sink{Service: s, db: db, ledger: ledger, memory: memory, member: member, target: target, subject: subject}
 			sink.Log = log
 			return sink.run(ctx)
 		}))

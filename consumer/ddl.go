@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/google/uuid"
 
@@ -51,7 +50,7 @@ func (s *sink) findTable(ctx context.Context, state *warehouse.State) error {
 
 func (s *sink) use(schema *event.Schema) {
 	s.schema, s.layout = schema, newLayout(schema, s.target.View)
-	s.sources, s.blocks = map[event.SchemaID]*source{}, new(sync.Pool)
+	s.sources, s.lastSizes = map[event.SchemaID]*source{}, nil
 }
 
 func stamp(id event.SchemaID, schema *event.Schema) warehouse.Stamp {

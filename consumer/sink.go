@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -23,7 +22,7 @@ type sink struct {
 	Service
 	db      *warehouse.DB
 	ledger  *ledger
-	batches *semaphore.Weighted
+	memory  *semaphore.Weighted
 	member  *kafka.Member
 	target  config.Target
 	subject control.Subject
@@ -37,7 +36,8 @@ type sink struct {
 	schema  *event.Schema
 	layout  layout
 	sources map[event.SchemaID]*source
-	blocks  *sync.Pool // for the schema; the garbage collector empties that of an idle table
+	// lastSizes describes the last block, if the next is likely to be like it.
+	lastSizes []int
 
 	// seen is the latest source time that each partition has promised, gap or not.
 	seen      []event.Version
@@ -111,11 +111,7 @@ func (s *sink) round(ctx context.Context, pending *intent) error {
 	if err == nil {
 		err = s.store(ctx, b)
 	}
-	if b.block != nil {
-		b.block.reset()
-		s.blocks.Put(b.block)
-		s.batches.Release(1)
-	}
+	s.memory.Release(int64(b.reserved))
 	if err != nil {
 		return err
 	}

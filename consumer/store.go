@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,7 +72,8 @@ func (s *sink) store(ctx context.Context, b *batch) error {
 	if state.Tables[s.table.Name] != s.table || !slices.Equal(state.Entries(s.table, s.topic), s.entries) {
 		return errors.New("the table or its ledger was changed by someone else; starting again from the ledger")
 	}
-	if b.block != nil {
+	if s.lastSizes = nil; b.block != nil {
+		s.lastSizes = b.block.sizes()
 		if err := s.insertOnce(ctx, b); err != nil {
 			return err
 		}
@@ -108,7 +110,11 @@ func (s *sink) insertOnce(ctx context.Context, b *batch) error {
 	// batch is read back, and goes in under the next token if it is not there.
 	for attempt := 0; ; attempt++ {
 		token := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, s.scope(), in.starts, in.ends, attempt)))
-		if err := s.insert(ctx, b.block, token); err != nil {
+		native, rows := b.block.native(), b.block.rows
+		if b.repeat == nil {
+			*b.block = block{} // each column can go as soon as the driver has its copy
+		}
+		if err := s.insert(ctx, native, rows, token); err != nil {
 			return fmt.Errorf("insert into ClickHouse table %s: %w", s.table.Name, err)
 		}
 		if b.repeat == nil {
@@ -130,7 +136,7 @@ const (
 	insertTimeout = 5 * time.Minute
 )
 
-func (s *sink) insert(ctx context.Context, b *block, token string) error {
+func (s *sink) insert(ctx context.Context, columns io.Reader, rows int, token string) error {
 	ctx, cancel := context.WithTimeout(ctx, insertTimeout)
 	defer cancel()
 	ctx = clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"insert_deduplication_token": token}))
@@ -140,12 +146,12 @@ func (s *sink) insert(ctx context.Context, b *block, token string) error {
 		return err
 	}
 	defer func() { _ = insert.Close() }()
-	native := proto.NewReader(b.native())
+	native := proto.NewReader(columns)
 	for i, c := range insert.Columns() {
 		if want := strings.Replace(s.layout.fields[i].Type, "LowCardinality(", "", 1); !strings.HasPrefix(want, string(c.Type())) {
 			return fmt.Errorf("column %s has type %s, not %s", c.Name(), c.Type(), s.layout.fields[i].Type)
 		}
-		if err := c.Decode(native, b.rows); err != nil {
+		if err := c.Decode(native, rows); err != nil {
 			return fmt.Errorf("column %s: %w", c.Name(), err)
 		}
 	}

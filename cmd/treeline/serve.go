@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -30,6 +32,9 @@ func serve(ctx context.Context, command string, c *config.Config, log *slog.Logg
 		"producer": producer.Service{Config: c, Log: log.With("service", "producer"), Kafka: cluster, Registry: schemas, Board: board}.Run,
 		"enricher": enricher.Service{Config: c, Log: log.With("service", "enricher"), Kafka: cluster, Registry: schemas, Board: board}.Run,
 		"consumer": consumer.Service{Config: c, Log: log.With("service", "consumer"), Kafka: cluster, Registry: schemas, Board: board}.Run,
+	}
+	if _, set := os.LookupEnv("GOGC"); !set && command == "consumer" {
+		debug.SetGCPercent(50) // its heap is large buffers without pointers, so collecting more often costs little
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for name, run := range services {

@@ -75,7 +75,7 @@ func (c *Cluster) OpenFeed(ctx context.Context, from func(t Topic, partition int
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // the default skips what was lost
 		kgo.KeepControlRecords(),                    // commit markers take offsets; without them Next never reaches End
-		kgo.FetchMaxBytes(2*fetchBytes),
+		kgo.FetchMaxBytes(fetchBytes),
 		kgo.FetchMaxPartitionBytes(fetchBytes),
 		kgo.FetchMaxWait(250*time.Millisecond), // also how long a partition can wait to be resumed
 	)

@@ -49,6 +49,8 @@ func Open(c *config.Config) (*DB, error) {
 	}
 	options.Auth.Database = ""
 	maps.Copy(options.Settings, pinned)
+	options.MaxCompressionBuffer = 1 << 20 // each connection keeps a buffer of this size, with or without compression
+	options.FreeBufOnConnRelease = true
 	options.MaxOpenConns = max(options.MaxOpenConns, 16)
 	options.ReadTimeout = max(options.ReadTimeout, 6*time.Hour) // copying a table or a sweep can be silent for long
 	db.Conn, err = clickhouse.Open(options)
