@@ -92,7 +92,7 @@ type Progress struct {
 	// Offsets and Gaps have an entry for each queue.
 	Offsets []int64
 	Gaps    []event.Gap
-	// Ready says that a cut has seen the hierarchy whole. Until then rows are held, not filed under 0/.
+	// Ready says that a cut has seen the hierarchy whole. Until then nothing is settled, or every row would pass through 0/.
 	Ready bool
 	// Round counts cuts. All moves of the rounds before Moved are done.
 	Round, Moved int64

@@ -18,6 +18,7 @@ type topicStore struct {
 	topic   string
 	mu      sync.Mutex
 	texts   map[string][]byte
+	read    kafka.Topic // texts is from this topic, or a later one
 }
 
 func key(id event.SchemaID) string { return strconv.FormatUint(uint64(id), 10) }
@@ -35,19 +36,30 @@ func (s *topicStore) reload(ctx context.Context) error {
 func (s *topicStore) put(ctx context.Context, _, text string) (event.SchemaID, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, err := s.cluster.Ensure(ctx, kafka.State, s.topic); err != nil {
+	topics, err := s.cluster.Ensure(ctx, kafka.State, s.topic)
+	if err != nil {
 		return 0, err
+	}
+	if id, stored := s.find(text); stored && topics[s.topic] == s.read {
+		return id, nil
 	}
 	if err := s.reload(ctx); err != nil {
 		return 0, err
 	}
+	s.read = topics[s.topic]
+	id, stored := s.find(text)
+	if !stored {
+		err = s.cluster.Put(ctx, s.topic, key(id), []byte(text))
+	}
+	return id, err
+}
+
+// find returns the id that a schema has, or else the first that is free for it.
+func (s *topicStore) find(text string) (id event.SchemaID, stored bool) {
 	for hash := crc32.ChecksumIEEE([]byte(text)); ; hash++ {
-		id := event.SchemaID(hash%math.MaxInt32 + 1) // clients take ids for positive 32-bit numbers
-		switch stored, taken := s.texts[key(id)]; {
-		case !taken:
-			return id, s.cluster.Put(ctx, s.topic, key(id), []byte(text))
-		case string(stored) == text:
-			return id, nil
+		id = event.SchemaID(hash%math.MaxInt32 + 1) // clients take ids for positive 32-bit numbers
+		if other, taken := s.texts[key(id)]; !taken || string(other) == text {
+			return id, taken
 		}
 	}
 }

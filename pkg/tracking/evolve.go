@@ -104,6 +104,9 @@ func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
 			continue
 		}
 		c := column.Column{Name: s.source.Name, Type: e.columnType(s), Nullable: !s.source.NotNull, Key: place}
+		if place > 0 && mayMerge(e.catalog, s.source, c.Type) {
+			return nil, fmt.Errorf("column %s is in the key of table %s, and the type given to it could make two keys alike; remove it from types", c.Name, e.Name)
+		}
 		if len(s.now.Names) > 1 {
 			c.Former = s.now.Names[:len(s.now.Names)-1]
 		}
@@ -139,6 +142,16 @@ func (e *evolution) columnType(s sighting) column.Type {
 		}
 	}
 	return t
+}
+
+// mayMerge reports whether an override can give different values one form: by rounding them, or by reading '07' as it does '7'.
+func mayMerge(catalog *postgres.Catalog, a postgres.Attribute, t column.Type) bool {
+	own := catalog.ColumnType(a)
+	if t == own || t.Kind == column.Text || t.Kind == column.Label {
+		return false
+	}
+	fromText := own.Kind <= column.Bytes && catalog.BaseType(a.Type) != pgtype.NumericOID
+	return fromText || t.Kind == column.Float32 || t.Kind == column.Float64
 }
 
 // keep carries a published column over, and looks for a change of its stored values.

@@ -50,6 +50,10 @@ func TestRefusals(t *testing.T) {
 		{name: "hidden rows", before: "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY", settings: justT, steps: []step{refused(1, "row-level security"), untouched}},
 		{name: "name clash", before: "ALTER TABLE t ADD _siphon_deleted int", settings: justT, steps: []step{refused(1, "_siphon_deleted"), untouched}},
 		{name: "key excluded", settings: "tables: [{name: t, exclude: [id]}]", steps: []step{refused(1, "column id is in the key"), untouched}},
+		{
+			name: "a key's type overridden", before: "ALTER TABLE t ALTER id TYPE text", settings: "tables: [{name: t, types: {id: Int64}}]",
+			steps: []step{refused(1, "could make two keys alike"), untouched},
+		},
 		{name: "typing error in exclude", settings: "tables: [{name: t, exclude: [vv]}]", steps: []step{refused(2, "has no column vv"), untouched}},
 		{name: "typing error in a view", settings: justT + "\nhierarchy: {table: t, parent: parent}", steps: []step{refused(2, "no column parent"), untouched}},
 		{

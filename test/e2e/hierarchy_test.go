@@ -66,6 +66,8 @@ func move(root, parent string) step {
 	return sql("UPDATE namespaces SET parent_id = " + parent + ", traversal_ids = '{" + root + "," + parent + ",100}' WHERE id = 100")
 }
 
+func loseState(p *pipeline) { p.must(os.RemoveAll(filepath.Join(p.dir, "state"))) }
+
 const underRoot = "SELECT count() FROM {name}.items FINAL WHERE startsWith(traversal_path, '7/1/')"
 
 func treeScenario(name string, steps ...step) scenario {
@@ -113,10 +115,15 @@ func TestHierarchy(t *testing.T) {
 		treeScenario("a view changed, and the state lost",
 			reconfigure(strings.Replace(treeSettings(byIDs), "kind: Issue", "kind: Epic", 1)), wait, chIs("SELECT labels FROM {name}.items FINAL WHERE id = 1", "[5]"),
 			reconfigure(treeSettings(byIDs)), wait, sameViews,
-			audited("items", "id"), stopped(move("2", "2"), func(p *pipeline) { p.must(os.RemoveAll(filepath.Join(p.dir, "state"))) }), wait, sameViews,
+			audited("items", "id"), stopped(move("2", "2"), loseState), wait, sameViews,
 			chIs("SELECT count() FROM {name}.audit_items", "2000"), // the changelog restored it: only the moved rows came again, each with a tombstone
 			stopped(deleteTopic("{name}._changelog.items"), sql("DELETE FROM t WHERE id < 100")), wait, sameViews,
 			deleteTopic("{name}.items"), move("1", "10"),
+		),
+		treeScenario("compacted topics rebuild everything",
+			move("1", "20"), wait, move("2", "2"), wait, move("1", "10"), sql("UPDATE t SET title = 'a'", "UPDATE t SET title = 'b'", "DELETE FROM t WHERE id < 100"), wait,
+			func(p *pipeline) { p.compact("{name}.public.t", "{name}.items", "{name}._changelog.items") },
+			stopped(ch("DROP DATABASE {name} SYNC"), loseState, deleteTopic("{name}._changelog.by_project"), move("1", "20")),
 		),
 		treeScenario("snapshots", watching(underRoot, "2500", succeeds("snapshot items"), succeeds("snapshot --all"))),
 		apart(treeScenario("records deleted before the enricher read them",

@@ -103,3 +103,22 @@ func (p *pipeline) addPartitions(topic string, n int) {
 		p.must(added.Error())
 	})
 }
+
+// compact has the broker compact the pipeline's topics, and waits until it has removed rows from the given ones.
+func (p *pipeline) compact(expected ...string) {
+	rows := func(topic string) int {
+		return len(slices.DeleteFunc(p.records(p.expand(topic)), func(r *kgo.Record) bool { return string(r.Key) == "mark" }))
+	}
+	var before []int
+	for _, topic := range expected {
+		before = append(before, rows(topic))
+	}
+	p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
+		eager := []kadm.AlterConfig{{Name: "segment.ms", Value: new("500")}, {Name: "min.cleanable.dirty.ratio", Value: new("0")}}
+		_, err := admin.AlterTopicConfigs(ctx, eager, p.topics()...)
+		p.must(err)
+	})
+	for i, topic := range expected {
+		p.until(topic+" is compacted", func() bool { return rows(topic) < before[i]*2/3 })
+	}
+}
