@@ -6,26 +6,19 @@ package consumer
 
 import (
 	"context"
-	"log/slog"
 
 	"golang.org/x/sync/semaphore"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/kafka"
-	"treeline/pkg/registry"
 	"treeline/pkg/service"
+	"treeline/pkg/stage"
 	"treeline/pkg/warehouse"
 )
 
-// Service is the consumer's configuration and shared connections.
-type Service struct {
-	Config   *config.Config
-	Log      *slog.Logger
-	Kafka    *kafka.Cluster
-	Registry *registry.Registry
-	Board    *control.Board
-}
+// Service is the consumer.
+type Service stage.Env
 
 // Run fills this process's share of the tables until ctx ends, or until a fault that only an operator can mend.
 func (s Service) Run(ctx context.Context) error {

@@ -4,23 +4,16 @@ package enricher
 
 import (
 	"context"
-	"log/slog"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/kafka"
-	"treeline/pkg/registry"
 	"treeline/pkg/service"
+	"treeline/pkg/stage"
 )
 
-// Service is the enricher's configuration and shared connections.
-type Service struct {
-	Config   *config.Config
-	Log      *slog.Logger
-	Kafka    *kafka.Cluster
-	Registry *registry.Registry
-	Board    *control.Board
-}
+// Service is the enricher.
+type Service stage.Env
 
 // Run keeps this process's share of the views until ctx ends, or until a fault that only an operator can mend.
 func (s Service) Run(ctx context.Context) error {

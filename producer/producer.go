@@ -10,30 +10,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
 	"treeline/pkg/postgres"
-	"treeline/pkg/registry"
 	"treeline/pkg/service"
+	"treeline/pkg/stage"
 )
 
-// Service is the producer's configuration and shared connections.
-type Service struct {
-	Config   *config.Config
-	Log      *slog.Logger
-	Kafka    *kafka.Cluster
-	Registry *registry.Registry
-	Board    *control.Board
-}
+// Service is the producer.
+type Service stage.Env
 
 var wholeStage = control.Subject{Stage: control.Producer}
 

@@ -19,6 +19,7 @@ import (
 	"treeline/pkg/kafka"
 	"treeline/pkg/registry"
 	"treeline/pkg/service"
+	"treeline/pkg/stage"
 	"treeline/producer"
 )
 
@@ -28,10 +29,13 @@ func serve(ctx context.Context, command string, c *config.Config, log *slog.Logg
 	if err != nil {
 		return err
 	}
+	env := func(name string) stage.Env {
+		return stage.Env{Config: c, Log: log.With("service", name), Kafka: cluster, Registry: schemas, Board: board}
+	}
 	services := map[string]func(context.Context) error{
-		"producer": producer.Service{Config: c, Log: log.With("service", "producer"), Kafka: cluster, Registry: schemas, Board: board}.Run,
-		"enricher": enricher.Service{Config: c, Log: log.With("service", "enricher"), Kafka: cluster, Registry: schemas, Board: board}.Run,
-		"consumer": consumer.Service{Config: c, Log: log.With("service", "consumer"), Kafka: cluster, Registry: schemas, Board: board}.Run,
+		"producer": producer.Service(env("producer")).Run,
+		"enricher": enricher.Service(env("enricher")).Run,
+		"consumer": consumer.Service(env("consumer")).Run,
 	}
 	if _, set := os.LookupEnv("GOGC"); !set && command == "consumer" {
 		debug.SetGCPercent(50) // its heap is large buffers without pointers, so collecting more often costs little

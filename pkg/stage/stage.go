@@ -1,0 +1,20 @@
+// Package stage owns what every service is started with.
+package stage
+
+import (
+	"log/slog"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/kafka"
+	"treeline/pkg/registry"
+)
+
+// Env is a service's configuration and log, and the connections that the services of one process share.
+type Env struct {
+	Config   *config.Config
+	Log      *slog.Logger
+	Kafka    *kafka.Cluster
+	Registry *registry.Registry
+	Board    *control.Board
+}
