@@ -90,8 +90,11 @@ func (f field) definition(existing map[string]field) string {
 	return sql + " COMMENT " + warehouse.Literal(f.Comment)
 }
 
-// dedupWindow is how many inserts' tokens a table remembers. A plain MergeTree remembers none by default.
-const dedupWindow = 1000
+const tableSettings = durable +
+	", non_replicated_deduplication_window = 1000" + // a plain MergeTree remembers no tokens by default
+	", allow_nullable_key = 1" + // an array's elements are nullable, also in a key
+	", share_nested_offsets = 0" + // or arrays named a.x and a.y would have to be equally long
+	", auto_statistics_types = '', min_level_for_wide_part = 1" // both make inserts cheaper
 
 func (l layout) create(name string, t warehouse.Table, existing map[string]field) string {
 	var definitions []string
@@ -99,8 +102,8 @@ func (l layout) create(name string, t warehouse.Table, existing map[string]field
 		definitions = append(definitions, f.definition(existing))
 	}
 	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY 1)
-		ENGINE = ReplacingMergeTree(%[4]s, %s) ORDER BY (%s) SETTINGS non_replicated_deduplication_window = %d, auto_statistics_types = '', min_level_for_wide_part = 1, %s COMMENT %s`,
-		name, t.UUID, strings.Join(definitions, ", "), l.version, l.deleted, quoteAll(l.key), dedupWindow, durable, t.SQL())
+		ENGINE = ReplacingMergeTree(%[4]s, %s) ORDER BY (%s) SETTINGS %s COMMENT %s`,
+		name, t.UUID, strings.Join(definitions, ", "), l.version, l.deleted, quoteAll(l.key), tableSettings, t.SQL())
 }
 
 func (l layout) names() []string {

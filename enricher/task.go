@@ -96,6 +96,18 @@ func (t task) setup(ctx context.Context) (setup engine.Setup, topics []kafka.Top
 	if err != nil {
 		return setup, nil, err
 	}
+	records := t.Kafka.Map(t.Config.CheckpointTopic())
+	defer records.Close()
+	checkpoint, err := control.ReadCheckpoint(ctx, records)
+	if err != nil {
+		return setup, nil, err
+	}
+	schemas := map[string]*event.Schema{}
+	for name, table := range checkpoint.Tables {
+		if topic, isInput := byName[table.Schema.Topic]; isInput && topic.ID == table.TopicID && table.Schema.Epoch != 0 {
+			schemas[name] = &table.Schema
+		}
+	}
 	requests, _, err := t.Board.Read(ctx)
 	var all []engine.Topic
 	for _, name := range names {
@@ -103,7 +115,7 @@ func (t task) setup(ctx context.Context) (setup engine.Setup, topics []kafka.Top
 	}
 	return engine.Setup{
 		Config: t.Config, View: t.view, Inputs: all[:len(all)-1], Output: all[len(all)-1],
-		Request: requests[t.view.Name].At, Now: event.At(time.Now()),
+		Schemas: schemas, Request: requests[t.view.Name].At, Now: event.At(time.Now()),
 	}, topics, err
 }
 
@@ -117,6 +129,9 @@ func (t task) feed(ctx context.Context, e *engine.Engine, state *changelog, topi
 	defer feed.Close()
 	var queues []engine.Queue
 	for i, q := range feed.Queues {
+		if len(e.Progress.History) == i {
+			e.Progress.History = append(e.Progress.History, q.End)
+		}
 		if queues = append(queues, queue{q}); q.Lost {
 			e.Progress.Gaps[i] = event.Lost
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -18,6 +17,7 @@ import (
 type transaction struct {
 	message       message
 	inTransaction bool
+	xid           uint32
 	// meeting says that the stream repeats what was published, and has yet to reach the checkpoint's commit.
 	meeting bool
 	// skip counts the changes of this transaction that were dealt with before a restart.
@@ -71,7 +71,7 @@ func (p *producer) handle(ctx context.Context, m *message) error {
 }
 
 func (p *producer) begin(m *message) error {
-	p.inTransaction, p.unseen = true, append(p.unseen, m.xid)
+	p.inTransaction, p.xid, p.unseen = true, m.xid, append(p.unseen, m.xid)
 	switch at := &p.position; {
 	case !p.meeting:
 		at.Commit, at.CommitTime, at.Sent, p.skip = m.commit, m.time, 0, 0
@@ -95,76 +95,11 @@ func (p *producer) end(ctx context.Context, m *message) error {
 		p.returned = nil
 		return p.pass(ctx, pr)
 	}
-	now := time.Now()
-	if now.Sub(p.lastMark) > 2*markInterval { // probes are stuck behind a backlog, but the enricher needs marks to apply moves
-		if err := p.completeAll(ctx); err != nil {
-			return err
-		}
-		p.mark(p.next(0), 0)
-	}
-	if now.After(p.nextChunk) {
+	if time.Now().After(p.nextChunk) {
 		_, err := p.loadChunk(ctx)
 		return err
 	}
 	return nil
-}
-
-func (p *producer) describe(m *message) {
-	root := p.root
-	p.root = nil
-	if i := slices.IndexFunc(p.tables, func(t *table) bool { return t.OID == m.relation }); i >= 0 {
-		t := p.tables[i]
-		t.announced, t.places = true, nil
-		if t.relation != nil && t.relation.Partitioned() {
-			p.root = t
-		}
-	} else if root != nil && !p.meeting {
-		root.announcedLeaves = append(root.announcedLeaves, m.relation)
-	}
-	p.layouts[m.relation] = m.layout // also of a table that the catalog has yet to show
-}
-
-// target returns the table whose row m changes, matched to the row's layout, or nil if the change is to be skipped.
-func (p *producer) target(ctx context.Context, m *message) (*table, error) {
-	t := p.byOID[m.relation]
-	if t != nil && t.announced {
-		// The layout may be newer than the last reading, and the DDL behind it not visible yet.
-		if _, err := p.passBarrier(ctx, 0); err != nil {
-			return nil, err
-		}
-		if err := p.refresh(ctx); err != nil {
-			return nil, err
-		}
-		for _, oid := range t.announcedLeaves {
-			if !slices.ContainsFunc(t.Leaves, func(l tracking.Leaf) bool { return l.OID == oid }) {
-				p.reload(t, "a partition came and went")
-			}
-		}
-		t.announced, t.announcedLeaves = false, nil
-		t = p.byOID[m.relation]
-	}
-	if t == nil || t.Stalled() {
-		return nil, nil
-	}
-	layout := p.layouts[m.relation]
-	if len(m.new) > 0 && len(m.new) != len(layout) || len(m.old) > 0 && len(m.old) != len(layout) || len(m.new)+len(m.old) == 0 {
-		p.skipChange(t)
-		return nil, nil
-	}
-	if t.places == nil {
-		if t.places = t.Match(layout, t.relation.Partitioned()); t.places == nil {
-			p.skipChange(t)
-			return nil, nil
-		}
-	}
-	return t, nil
-}
-
-// skipChange makes sure that a reload covers a change which cannot be published.
-func (p *producer) skipChange(t *table) {
-	if !t.Load.Wanted || t.Load.Since != 0 || len(t.Load.Leaves) > 0 {
-		p.reload(t, "a change could not be matched to its columns")
-	}
 }
 
 func (p *producer) change(ctx context.Context, m *message) error {
@@ -184,7 +119,7 @@ func (p *producer) change(ctx context.Context, m *message) error {
 	for _, k := range t.key {
 		place := t.places[k]
 		if len(m.old) > 0 && m.old[place].state != isText || len(m.new) > 0 && m.new[place].state != isText {
-			p.skipChange(t) // written under another key or replica identity
+			p.cover(t, unmatched) // written under another key or replica identity
 			return nil
 		}
 		if len(m.old) > 0 && (len(m.new) == 0 || !bytes.Equal(m.old[place].text, m.new[place].text)) {

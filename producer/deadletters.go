@@ -2,6 +2,7 @@ package producer
 
 import (
 	"context"
+	"strconv"
 	"strings"
 
 	"treeline/pkg/control"
@@ -18,53 +19,58 @@ func (p *producer) readDeadLetters(ctx context.Context) error {
 	for _, t := range p.tables {
 		for _, d := range letters {
 			if d.Table == t.Name {
-				t.deadLetters[d.Key] = struct{}{}
+				t.deadLetters[d.Row] = struct{}{}
 			}
 		}
 	}
 	return err
 }
 
-func (t *table) keyText(cells []cell) string {
-	parts := make([]string, len(t.key))
+// rowName tells a row by its key's values alone, since the key's columns may be renamed.
+func (t *table) rowName(cells []cell) string {
+	values := make([]string, len(t.key))
 	for i, k := range t.key {
-		parts[i] = t.Schema.Columns[k].Name + "=" + string(cells[k].text)
+		values[i] = strconv.Quote(string(cells[k].text))
 	}
-	return strings.ToValidUTF8(strings.Join(parts, ", "), "?")
+	return strings.Join(values, ",")
 }
 
 func (p *producer) setAside(t *table, cells []cell, cause string, version event.Version) {
-	key := t.keyText(cells)
-	if _, known := t.deadLetters[key]; !known {
+	row := t.rowName(cells)
+	if _, known := t.deadLetters[row]; !known {
 		t.SetAside, t.touched = t.SetAside+1, true
 		if len(t.deadLetters) >= maxDeadLetters {
 			return
 		}
-		t.deadLetters[key] = struct{}{}
+		t.deadLetters[row] = struct{}{}
 		p.Log.Warn("row set aside; the dead-letter topic has its key", "table", t.Name, "cause", cause)
 	}
-	letter := control.DeadLetter{Table: t.Name, Key: key, Cause: cause, Version: version}
-	p.writer.Write(p.Config.DeadLetterTopic(), 0, control.DeadLetterKey(t.Name, key), letter.Value())
+	key := make([]string, len(t.key))
+	for i, k := range t.key {
+		key[i] = t.Schema.Columns[k].Name + "=" + string(cells[k].text)
+	}
+	letter := control.DeadLetter{Table: t.Name, Key: strings.Join(key, ", "), Cause: cause, Version: version}
+	p.writer.Write(p.Config.DeadLetterTopic(), 0, control.DeadLetterKey(t.Name, row), letter.Value())
 }
 
 // delivered withdraws the row's dead letter, if it has one.
 func (p *producer) delivered(t *table, cells []cell) {
-	key := t.keyText(cells)
-	if _, known := t.deadLetters[key]; known {
-		p.withdraw(t, key)
+	row := t.rowName(cells)
+	if _, known := t.deadLetters[row]; known {
+		p.withdraw(t, row)
 		t.SetAside, t.touched = t.SetAside-1, true
 	}
 }
 
-func (p *producer) withdraw(t *table, key string) {
-	delete(t.deadLetters, key)
-	p.writer.Write(p.Config.DeadLetterTopic(), 0, control.DeadLetterKey(t.Name, key), nil)
+func (p *producer) withdraw(t *table, row string) {
+	delete(t.deadLetters, row)
+	p.writer.Write(p.Config.DeadLetterTopic(), 0, control.DeadLetterKey(t.Name, row), nil)
 }
 
 // forgetUndelivered starts the table's counts afresh, when all its rows are gone or about to be read again.
 func (p *producer) forgetUndelivered(t *table) {
-	for key := range t.deadLetters {
-		p.withdraw(t, key)
+	for row := range t.deadLetters {
+		p.withdraw(t, row)
 	}
 	t.SetAside, t.Inexact, t.touched = 0, 0, true
 }

@@ -20,9 +20,9 @@ const (
 
 // marks is the state of the probes that go through the WAL and come back as marks.
 type marks struct {
-	probes             []probe
-	returned           *probe // in the transaction that is being decoded
-	nextTick, lastMark time.Time
+	probes   []probe
+	returned *probe // in the transaction that is being decoded
+	nextTick time.Time
 }
 
 // probe is a reading of the catalog. When its message comes back, the stream has passed that reading.
@@ -118,7 +118,6 @@ func (p *producer) mark(version, asOf event.Version) {
 		}
 		p.broadcast(t, e)
 	}
-	p.lastMark = time.Now()
 }
 
 func (p *producer) report(ctx context.Context, asOf event.Version) error {

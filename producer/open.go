@@ -156,7 +156,9 @@ func (p *producer) checkTables(ctx context.Context, checkpoint *control.Checkpoi
 	}
 	var fatal []error
 	for _, f := range faults {
-		if !f.Established {
+		if f.Established {
+			p.Log.Warn("starting despite a fault", "error", f.Err)
+		} else {
 			fatal = append(fatal, f.Err)
 		}
 	}

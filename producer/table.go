@@ -27,6 +27,7 @@ type table struct {
 
 	// places matches the last Relation message to the columns. It is nil when that is still to be done.
 	places []int
+	labels []labels
 	// announced says that the catalog has not been read since that message came; announcedLeaves came with it.
 	announced       bool
 	announcedLeaves []uint32

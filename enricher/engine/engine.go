@@ -54,6 +54,9 @@ type Setup struct {
 	Output Topic
 	// Request is the last request to rebuild the view.
 	Request event.Version
+	// Schemas holds the producer's present schemas by table, as far as they are known. A new state
+	// starts from them, so that the topics' history cannot bring back a column that has been excluded since.
+	Schemas map[string]*event.Schema
 	// Now puts a rebuilt view's versions above the last one's, also when the state was lost.
 	Now event.Version
 }

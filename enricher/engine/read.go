@@ -112,22 +112,23 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 	return nil
 }
 
-// cut begins to apply what the round has gathered.
+// cut begins to apply what the round has gathered. While the hierarchy is
+// not whole the round goes on instead, since half a tree would send rows to 0/.
 func (e *Engine) cut(marks []event.Event) {
-	asOf, hierarchyWhole := marks[0].AsOf, true
+	asOf := marks[0].AsOf
 	for i, m := range marks {
 		if e.Progress.Gaps[i] != 0 {
 			m.AsOf = 0
 		}
-		asOf = min(asOf, m.AsOf)
-		if table := e.inputs[i].table; table == e.binding.Namespaces || e.binding.Via != nil && table == e.binding.Via.Table {
-			hierarchyWhole = hierarchyWhole && m.AsOf != 0
+		if table := e.inputs[i].table; m.AsOf == 0 && (table == e.binding.Namespaces || e.binding.Via != nil && table == e.binding.Via.Table) {
+			return
+		}
+		if asOf = min(asOf, m.AsOf); i < len(e.Progress.History) && e.Progress.Offsets[i] < e.Progress.History[i] {
+			asOf = 0
 		}
 	}
-	if e.Progress.Ready = e.Progress.Ready || hierarchyWhole; e.Progress.Ready {
-		e.Progress.Settling, e.Progress.Cut = true, marks[0].Version
-		e.promises = append(e.promises, promise{e.Progress.Round, asOf})
-	}
+	e.Progress.Settling, e.Progress.Cut = true, marks[0].Version
+	e.promises = append(e.promises, promise{e.Progress.Round, asOf})
 }
 
 // Trouble says what keeps the view from passing marks on, if anything does.

@@ -3,6 +3,7 @@ package engine
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"treeline/pkg/avro"
@@ -92,8 +93,9 @@ type Progress struct {
 	// Offsets and Gaps have an entry for each queue.
 	Offsets []int64
 	Gaps    []event.Gap
-	// Ready says that a cut has seen the hierarchy whole. Until then nothing is settled, or every row would pass through 0/.
-	Ready bool
+	// History is where each queue ended when the view began to be built; the caller sets it. No mark is passed
+	// on before those offsets, or a rebuilt view would take the old one's place with the rows of long ago.
+	History []int64
 	// Round counts cuts. All moves of the rounds before Moved are done.
 	Round, Moved int64
 	// Settling says that the round's cut is reached, at source version Cut, and is being applied.
@@ -123,6 +125,7 @@ func Open(setup Setup, store Store, out Output) (*Engine, error) {
 	definition := e.marshal(definition{format, hierarchy, setup.Inputs, setup.Output})
 	if e.plan.Definition != string(definition) || e.plan.Request < setup.Request {
 		e.plan = plan{Definition: string(definition), Request: setup.Request, Schemas: map[string]*event.Schema{}}
+		maps.Copy(e.plan.Schemas, setup.Schemas)
 		e.rebuild()
 	}
 	e.bind()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
@@ -18,10 +19,12 @@ type DeadLetter struct {
 	Key     string        `json:"key"`
 	Cause   string        `json:"cause"`
 	Version event.Version `json:"version"`
+	// Row is the record's key after the table's name.
+	Row string `json:"-"`
 }
 
 // DeadLetterKey returns the record key of a row's dead letter.
-func DeadLetterKey(table, key string) []byte { return []byte(table + " " + key) }
+func DeadLetterKey(table, row string) []byte { return []byte(table + " " + row) }
 
 // Value returns the record's value.
 func (d DeadLetter) Value() []byte {
@@ -36,11 +39,12 @@ func ReadDeadLetters(ctx context.Context, m *kafka.Map) ([]DeadLetter, error) {
 		return nil, err
 	}
 	var letters []DeadLetter
-	for _, value := range m.Values {
+	for key, value := range m.Values {
 		var d DeadLetter
 		if err := json.Unmarshal(value, &d); err != nil {
 			return nil, fmt.Errorf("read a dead letter: %w", err)
 		}
+		d.Row = strings.TrimPrefix(key, d.Table+" ")
 		letters = append(letters, d)
 	}
 	return letters, nil

@@ -40,6 +40,8 @@ type Relation struct {
 	// Nested says that this is a partition of another relation in the Catalog.
 	Nested     bool
 	PrimaryKey []string
+	// Constraint is the primary key's oid.
+	Constraint uint32
 	Deferrable bool
 	Attributes []Attribute
 	// Leaves hold the rows: the partitions, or the table itself.
@@ -71,7 +73,9 @@ type Leaf struct {
 	File uint32
 	// Attached changes when the partition is detached and attached again.
 	Attached string
-	Logged   bool
+	// Written is the transaction that created the table, or last renamed it.
+	Written uint32
+	Logged  bool
 	// Full and Identity say which columns of an old row reach the WAL.
 	Full     bool
 	Identity []string
@@ -85,6 +89,7 @@ type Type struct {
 	Modifier   int32
 	Dimensions int
 	Enum       bool
+	Labels     map[string]bool
 	Element    uint32
 	// Parts lists the types that this one is made of.
 	Parts []uint32
@@ -151,6 +156,15 @@ func (c *Catalog) BaseType(oid uint32) uint32 {
 		oid = c.Types[oid].Base
 	}
 	return oid
+}
+
+// Labels returns those of an enum, or of an array's if that is what the type is; otherwise nil.
+func (c *Catalog) Labels(oid uint32) (labels map[string]bool, array bool) {
+	t := c.Types[c.BaseType(oid)]
+	if t.Element != 0 {
+		return c.Types[c.BaseType(t.Element)].Labels, true
+	}
+	return t.Labels, false
 }
 
 // Spelling gathers the Spelling of a type and of all its parts, sorted.

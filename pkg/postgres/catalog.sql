@@ -42,6 +42,7 @@ SELECT json_build_object(
     'types', (SELECT json_object_agg(t.oid, json_build_object(
         'base', t.typbasetype::int8, 'modifier', t.typtypmod, 'dimensions', t.typndims, 'enum', t.typtype = 'e',
         'element', (SELECT e.oid::int8 FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid AND e.typdelim = ','),
+        'labels', (SELECT json_object_agg(enumlabel, true) FROM pg_enum WHERE enumtypid = t.oid),
         'parts', ARRAY(
             SELECT t.typbasetype::int8 UNION ALL SELECT t.typelem::int8
             UNION ALL SELECT atttypid::int8 FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
@@ -60,6 +61,7 @@ SELECT json_build_object(
         'primaryKey', ARRAY(
             SELECT a.attname FROM pg_index i, unnest(i.indkey) WITH ORDINALITY AS k (attnum, n), pg_attribute a
             WHERE i.indrelid = r.oid AND i.indisprimary AND k.n <= i.indnkeyatts AND a.attrelid = r.oid AND a.attnum = k.attnum ORDER BY k.n),
+        'constraint', (SELECT oid::int8 FROM pg_constraint WHERE conrelid = r.oid AND contype = 'p'),
         'deferrable', EXISTS (SELECT FROM pg_index WHERE indrelid = r.oid AND indisprimary AND NOT indimmediate),
         'attributes', ARRAY(
             SELECT json_build_object(
@@ -71,6 +73,7 @@ SELECT json_build_object(
         'leaves', ARRAY(
             SELECT json_build_object(
                 'oid', c.oid::int8, 'name', format('%s.%I', c.relnamespace::regnamespace, c.relname), 'file', c.relfilenode::int8, 'attached', t.attached,
+                'written', (SELECT xmin::text::int8 FROM pg_type WHERE oid = c.reltype),
                 'logged', c.relkind = 'r' AND c.relpersistence = 'p', 'full', c.relreplident = 'f',
                 'identity', ARRAY(
                     SELECT a.attname FROM pg_index i, unnest(i.indkey) WITH ORDINALITY AS k (attnum, n), pg_attribute a

@@ -38,6 +38,7 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		faults      []Fault
 		wanted      []*postgres.Relation
 		established = map[uint32]bool{}
+		tables      = map[config.TableName]*tracking.Table{}
 		schemas     = map[config.TableName]*event.Schema{}
 	)
 	for _, rules := range c.Tables {
@@ -54,7 +55,8 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		for _, err := range t.AccessFaults(r, catalog.Role) {
 			faults = append(faults, Fault{err, worked})
 		}
-		wanted, established[r.OID], schemas[rules.Name] = append(wanted, r), worked, &t.Schema
+		wanted, established[r.OID] = append(wanted, r), worked
+		tables[rules.Name], schemas[rules.Name] = &t, &t.Schema
 	}
 
 	repairs := catalog.Repairs(c.Name, wanted)
@@ -79,18 +81,12 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 				break // every view would repeat it
 			}
 		}
-		// Later the name may be that of a dropped column.
 		for _, name := range v.Exclude {
-			if len(stored) == 0 && !hasColumn(catalog, v.Table, name) {
-				faults = append(faults, Fault{Err: config.Invalid(fmt.Errorf("view %s: table %s has no column %s to exclude; correct the name, or remove it", v.Name, v.Table, name))})
+			if !slices.ContainsFunc(tables[v.Table].Attributes, func(a tracking.Attribute) bool { return name.Matches(a.Names...) }) {
+				err := fmt.Errorf("view %s: table %s has no column %s to exclude; correct the name, or remove it", v.Name, v.Table, name)
+				faults = append(faults, Fault{config.Invalid(err), len(stored) > 0}) // later it may be that of a dropped column
 			}
 		}
 	}
 	return faults, nil
-}
-
-func hasColumn(catalog *postgres.Catalog, table config.TableName, name config.ColumnName) bool {
-	return slices.ContainsFunc(catalog.Relations, func(r postgres.Relation) bool {
-		return r.Name() == table && slices.ContainsFunc(r.Attributes, func(a postgres.Attribute) bool { return name.Matches(a.Name) })
-	})
 }

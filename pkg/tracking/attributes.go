@@ -65,3 +65,18 @@ func (t *Table) accept(rules config.Table, sightings []sighting) error {
 	t.Accepted, t.Listed = names, rules.Columns
 	return nil
 }
+
+// findExcluded refuses a table that was created again without an excluded column but with a new one, which may be it under another name.
+func (t *Table) findExcluded(rules config.Table, r *postgres.Relation, sightings []sighting) error {
+	stranger := slices.IndexFunc(sightings, func(s sighting) bool { return s.published && s.was.Names == nil })
+	if r.OID == t.OID || stranger < 0 {
+		return nil
+	}
+	for _, a := range t.Attributes {
+		if config.AnyMatches(rules.Exclude, a.Names...) && !slices.ContainsFunc(r.Attributes, func(now postgres.Attribute) bool { return slices.Contains(a.Names, now.Name) }) {
+			return fmt.Errorf("table %s was created again without the excluded column %s, and its new column %s might be that one; make exclude name the columns as they are now",
+				t.Name, a.Name(), sightings[stranger].source.Name)
+		}
+	}
+	return nil
+}

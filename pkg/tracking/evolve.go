@@ -25,14 +25,18 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 	if err := t.accept(rules, sightings); err != nil {
 		return err
 	}
+	if err := t.findExcluded(rules, r, sightings); err != nil {
+		return err
+	}
 	e.compareLeaves()
+	e.reload = e.reload || r.Constraint != t.Constraint // between two keys, rows may have shared one
 	columns, err := e.columns(sightings)
 
 	// Names are followed even while the table is unusable, or an excluded column could be lost track of.
 	if !e.sameTable {
 		t.Floor = Floor{}
 	}
-	t.OID, t.Slots, t.Attributes, t.Leaves = r.OID, r.Slots, nil, nil
+	t.OID, t.Constraint, t.Slots, t.Attributes, t.Leaves = r.OID, r.Constraint, r.Slots, nil, nil
 	for _, s := range sightings {
 		t.Attributes = append(t.Attributes, s.now)
 	}
@@ -101,6 +105,7 @@ func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
 			if place > 0 {
 				return nil, fmt.Errorf("column %s is in the key of table %s, so it cannot be left out; publish it, or remove the table from tables", s.source.Name, e.Name)
 			}
+			e.reload = e.reload || s.was.Column != 0 // so that compaction can remove the events that have it
 			continue
 		}
 		c := column.Column{Name: s.source.Name, Type: e.columnType(s), Nullable: !s.source.NotNull, Key: place}

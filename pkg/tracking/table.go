@@ -24,6 +24,7 @@ type Table struct {
 
 	// The catalog as last read.
 	OID        uint32      `json:"oid"`
+	Constraint uint32      `json:"constraint"`
 	Slots      int         `json:"slots"`
 	Attributes []Attribute `json:"attributes,omitempty"`
 	Leaves     []Leaf      `json:"leaves,omitempty"`

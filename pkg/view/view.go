@@ -98,7 +98,7 @@ func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.S
 				r.faults = append(r.faults, fmt.Errorf("column %s is in the key, so it cannot be excluded; remove it from exclude", source.Name))
 			}
 		}
-		if !excluded {
+		if !excluded && (source.Key > 0 || published(c, v.Table, source)) {
 			b.Columns = append(b.Columns, source)
 		}
 	}
@@ -112,6 +112,14 @@ func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.S
 		r.faults = append(r.faults, err)
 	}
 	return b, r.err("view " + v.Name)
+}
+
+// published applies the table's own rules, which the producer may not have taken up yet.
+func published(c *config.Config, table config.TableName, source column.Column) bool {
+	names := append([]string{source.Name}, source.Former...)
+	return !slices.ContainsFunc(c.Tables, func(t config.Table) bool {
+		return t.Name == table && (config.AnyMatches(t.Exclude, names...) || t.Columns != nil && !config.AnyMatches(t.Columns, names...))
+	})
 }
 
 type resolver struct {

@@ -197,7 +197,7 @@ func TestCommands(t *testing.T) {
 		{
 			name: "tables and columns come and go", before: tableU + "ALTER TABLE t ADD n int NOT NULL DEFAULT 5",
 			steps: []step{
-				withoutReload(reconfigure("tables: [{name: t, exclude: [n]}, {name: u}]")), equal("siphon_t", "TABLE t", "n"), tables("u"),
+				rereading(2, reconfigure("tables: [{name: t, exclude: [n]}, {name: u}]")), equal("siphon_t", "TABLE t", "n"), tables("u"),
 				sql("UPDATE t SET n = id"), rereading(2, reconfigure(justT)), pgIs("SELECT string_agg(tablename, ' ') FROM pg_publication_tables", "t"),
 				sql("UPDATE u SET w = 'while away'"), reconfigure(tAndU), wait, tables("u"),
 			},

@@ -66,6 +66,10 @@ func TestRows(t *testing.T) {
 				stopped(sql("UPDATE t SET n = 5", "ALTER TABLE t ALTER g DROP EXPRESSION", "UPDATE t SET g = 'free' WHERE id = 3")),
 			},
 		},
+		{
+			name: "array key", before: `CREATE TABLE t (id int[] PRIMARY KEY, "a.b" int[], "a.c" int[]); INSERT INTO t VALUES ('{1,NULL}', '{1}', '{1,2}'), ('{1}', '{}', NULL)`,
+			steps: []step{sql("UPDATE t SET id = id || 2", `UPDATE t SET "a.b" = id`, "DELETE FROM t WHERE id = '{1,2}'"), succeeds("snapshot t")},
+		},
 		{name: "key update", steps: []step{sql("UPDATE t SET id = 50 WHERE id = 1"), wait, chIs("SELECT count() FROM {name}.siphon_t FINAL WHERE id = 1", "0")}},
 		{name: "one key in one transaction", steps: []step{sql("UPDATE t SET v = 'p'; DELETE FROM t; INSERT INTO t VALUES (1, 'q')")}},
 		{
@@ -129,6 +133,17 @@ func TestRows(t *testing.T) {
 			},
 		},
 		{
+			name: "a new partition truncated unseen", before: partitioned,
+			steps: []step{
+				sql("CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (200) TO (300); INSERT INTO t VALUES (200, 'bad'); TRUNCATE t3; INSERT INTO t VALUES (201, 'good')"), wait, tables("t"),
+				stopped(sql("CREATE TABLE t4 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (300, 'bad')", "TRUNCATE t4")),
+			},
+		},
+		{
+			name: "duplicates between two keys", before: "ALTER TABLE t REPLICA IDENTITY FULL",
+			steps: []step{sql("ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (1, 'dup'); DELETE FROM t WHERE v = 'dup'; ALTER TABLE t ADD PRIMARY KEY (id)")},
+		},
+		{
 			name: "publication altered", before: "ALTER TABLE t ADD n int; CREATE TABLE keyless (x int); INSERT INTO keyless VALUES (1)",
 			steps: []step{
 				sql("ALTER PUBLICATION {name} DROP TABLE t; DELETE FROM t WHERE id = 2"), wait, tables("t"),
@@ -150,7 +165,7 @@ func TestRows(t *testing.T) {
 					}
 				},
 				stopped(), stuck("id=4"),
-				sql("UPDATE t SET v = 'shrunk' WHERE id = 4"),
+				sql("ALTER TABLE t RENAME id TO number", "UPDATE t SET v = 'shrunk' WHERE number = 4"),
 			},
 		},
 		{

@@ -55,6 +55,10 @@ func TestMigrations(t *testing.T) {
 			func(steps ...step) step {
 				return all(steps[0], wait, tables("t"), sql("ALTER TYPE c ADD ATTRIBUTE y int"))
 			}, "ALTER TYPE e RENAME VALUE 'a' TO 'b'"),
+		migration("label added, used and renamed", "CREATE TYPE e AS ENUM ('a'); ALTER TABLE t ADD k e", all,
+			"ALTER TYPE e ADD VALUE 'pendng'", "UPDATE t SET k = 'pendng'", "ALTER TYPE e RENAME VALUE 'pendng' TO 'pending'"),
+		migration("label in an array added, used and renamed", "CREATE TYPE e AS ENUM ('a'); ALTER TABLE t ADD k e[]", all,
+			"ALTER TYPE e ADD VALUE 'pendng'", "UPDATE t SET k = '{a,pendng}'", "ALTER TYPE e RENAME VALUE 'pendng' TO 'pending'"),
 		migration("table dropped and created again", "", all, "DROP TABLE t", "CREATE TABLE t (v text PRIMARY KEY, id date); INSERT INTO t VALUES ('new', '2020-01-01')"),
 		migration("table swapped", "", all, "CREATE TABLE fresh (LIKE t INCLUDING ALL); INSERT INTO fresh VALUES (9, 'nine')",
 			"ALTER TABLE t RENAME TO old; ALTER TABLE fresh RENAME TO t", "UPDATE old SET v = 'stale'", "INSERT INTO t VALUES (10, 'ten')"),
@@ -66,14 +70,18 @@ func TestMigrations(t *testing.T) {
 
 const secret = "hunter2-planted"
 
-// secretStaysHome looks in every topic, log, local store and ClickHouse table.
-func secretStaysHome(p *pipeline) {
-	p.wait()
-	for _, r := range p.records(p.topics()...) {
+func (p *pipeline) noSecretIn(topics ...string) {
+	for _, r := range p.records(topics...) {
 		if bytes.Contains(r.Key, []byte(secret)) || bytes.Contains(r.Value, []byte(secret)) {
 			p.Fatalf("the secret is in topic %s", r.Topic)
 		}
 	}
+}
+
+// secretStaysHome looks in every topic, log and ClickHouse table.
+func secretStaysHome(p *pipeline) {
+	p.wait()
+	p.noSecretIn(p.topics()...)
 	if strings.Contains(p.logs(), secret) {
 		p.Fatal("the secret is in a log")
 	}
@@ -112,6 +120,14 @@ func TestSchemas(t *testing.T) {
 	runScenarios(t, []scenario{
 		secrets("secret under exclude", "exclude: [token]"),
 		secrets("secret outside columns", "columns: [id, v, n]"),
+		{
+			name: "secret renamed and copied unseen", settings: "tables: [{name: t, exclude: [token]}]", compare: all(withoutSecret, secretStaysHome),
+			before: "ALTER TABLE t ADD token text DEFAULT '" + secret + "'",
+			steps: []step{
+				stopped(sql("ALTER TABLE t RENAME token TO api_token; CREATE TABLE copy (LIKE t INCLUDING ALL); INSERT INTO copy TABLE t; DROP TABLE t; ALTER TABLE copy RENAME TO t")),
+				stuck("excluded column token", "api_token"), reconfigure("tables: [{name: t, exclude: [api_token]}]"),
+			},
+		},
 		{
 			name: "a listed column replaced by a migration", settings: "tables: [{name: t, columns: [id, v]}]",
 			steps: []step{
