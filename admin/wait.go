@@ -52,7 +52,7 @@ func (w *waiter) wait(ctx context.Context) (err error) {
 		return err
 	}
 	var last standing
-	for {
+	for began := time.Now(); ; {
 		now, err := w.look(ctx)
 		switch {
 		case service.IsFatal(err):
@@ -64,7 +64,8 @@ func (w *waiter) wait(ctx context.Context) (err error) {
 		case ctx.Err() == nil:
 			last.hints = []string{err.Error()}
 		}
-		if err := service.Sleep(ctx, pollEvery); err != nil {
+		// Each look costs ClickHouse two queries, so a long wait looks less often.
+		if err := service.Sleep(ctx, min(pollEvery+time.Since(began)/20, 5*pollEvery)); err != nil {
 			if last.hints == nil {
 				last.hints = []string{"no stage reports a fault; check that the producer, the enricher and the consumer all run, or allow more time"}
 			}

@@ -10,10 +10,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"treeline/enricher/engine"
 	"treeline/pkg/kafka"
 )
 
-// changelog is a store whose every write also goes to a compacted topic, in the view's transaction.
+// changelog is a store whose writes also go to a compacted topic, in the view's transaction.
 type changelog struct {
 	*store
 	cluster *kafka.Cluster
@@ -75,11 +76,8 @@ func (c *changelog) restore(ctx context.Context) error {
 			case bytes.Equal(r.Key, clearKey):
 				c.store.Clear()
 				whole = true
-			case !whole:
-			case r.Value == nil:
-				c.store.Delete(r.Key)
-			default:
-				c.store.Set(r.Key, r.Value)
+			case whole:
+				engine.Replay(c.store, r.Key, r.Value)
 			}
 			q.Take()
 		}
@@ -110,12 +108,18 @@ func (c *changelog) applyUpTo(next int64) error {
 
 func (c *changelog) Set(key, value []byte) {
 	c.store.Set(key, value)
-	c.writer.Write(c.topic.Name, 0, key, value)
+	c.log(key, value)
 }
 
 func (c *changelog) Delete(key []byte) {
 	c.store.Delete(key)
-	c.writer.Write(c.topic.Name, 0, key, nil)
+	c.log(key, nil)
+}
+
+func (c *changelog) log(key, value []byte) {
+	if !engine.Derived(key) {
+		c.writer.Write(c.topic.Name, 0, key, value)
+	}
 }
 
 func (c *changelog) Clear() {

@@ -137,11 +137,28 @@ func (r *run) step() (more bool) {
 	return more
 }
 
+// replay brings the durable store up to date as a changelog would, without the derived entries.
+func (r *run) replay() {
+	for k := range r.durable {
+		if _, kept := r.store[k]; !kept && !Derived([]byte(k)) {
+			Replay(r.durable, []byte(k), nil)
+		}
+	}
+	for k, v := range r.store {
+		if r.durable[k] != v && !Derived([]byte(k)) {
+			Replay(r.durable, []byte(k), []byte(v))
+		}
+	}
+	if !maps.Equal(r.durable, r.store) {
+		r.t.Fatal("the changelog does not restore the store")
+	}
+}
+
 func (r *run) commit() {
 	if err := r.engine.Save(); err != nil {
 		r.t.Fatal(err)
 	}
-	r.durable = maps.Clone(r.store)
+	r.replay()
 	for i, record := range r.open.records {
 		r.deliver(r.open.partitions[i], record)
 	}

@@ -31,7 +31,10 @@ type scratch struct {
 
 func (e *Engine) row(rowKey []byte) (r row, found bool) {
 	e.storeKey = appendKey(e.storeKey[:0], rowSpace, rowKey)
-	value := e.store.Get(e.storeKey)
+	return decodeRow(e.store.Get(e.storeKey))
+}
+
+func decodeRow(value []byte) (r row, found bool) {
 	if value == nil {
 		return r, false
 	}

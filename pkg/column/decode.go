@@ -22,6 +22,13 @@ func (f Field) IsNull() bool { return len(f) == 0 || f[0] == avro.Null }
 // Cut reads one field of type t.
 func (t Type) Cut(r *avro.Reader) Field {
 	start := r.Rest()
+	if len(start) > 1 && start[0] == avro.Present && !t.Array && t.isLong() { // most fields; Reader.Long would work out the value too
+		for i := 1; i < min(len(start), binary.MaxVarintLen64); i++ {
+			if start[i] < 0x80 {
+				return r.Fixed(i + 1)
+			}
+		}
+	}
 	switch {
 	case !r.Present():
 	case t.Array:
@@ -36,12 +43,16 @@ func (t Type) Cut(r *avro.Reader) Field {
 		r.Fixed(4)
 	case t.Kind == Float64:
 		r.Fixed(8)
-	case t.IsInteger() || t.Kind == Date || t.Kind == FarDate || t.Kind == Timestamp:
+	case t.isLong():
 		r.Long()
 	default:
 		r.Bytes()
 	}
 	return start[:len(start)-len(r.Rest())]
+}
+
+func (t Type) isLong() bool {
+	return t.IsInteger() || t.Kind == Date || t.Kind == FarDate || t.Kind == Timestamp
 }
 
 // IsInteger reports whether the type's values, or its elements, are integers.
