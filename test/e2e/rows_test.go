@@ -67,6 +67,11 @@ func TestRows(t *testing.T) {
 			},
 		},
 		{
+			name: "a generated column added, virtual where the server has those",
+			steps: []step{sql(`DO $$ BEGIN EXECUTE 'ALTER TABLE t ADD g int GENERATED ALWAYS AS (length(v)) ' ||
+				CASE WHEN current_setting('server_version_num')::int >= 180000 THEN 'VIRTUAL' ELSE 'STORED' END; END $$`), wait, sql("INSERT INTO t VALUES (3, 'three')")},
+		},
+		{
 			name: "array key", before: `CREATE TABLE t (id int[] PRIMARY KEY, "a.b" int[], "a.c" int[]); INSERT INTO t VALUES ('{1,NULL}', '{1}', '{1,2}'), ('{1}', '{}', NULL)`,
 			steps: []step{sql("UPDATE t SET id = id || 2", `UPDATE t SET "a.b" = id`, "DELETE FROM t WHERE id = '{1,2}'"), succeeds("snapshot t")},
 		},
