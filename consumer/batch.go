@@ -27,6 +27,8 @@ const (
 const (
 	freeBytes   = 1 << 20
 	sharedBytes = 56 << 20
+	// The driver holds several copies of the column that it is sending.
+	maxColumnBytes = 8 << 20
 )
 
 // batch is a range of each of the topic's partitions.
@@ -66,7 +68,9 @@ func (s *sink) newBatch(repeat *intent) *batch {
 	return b
 }
 
-func (b *batch) full() bool { return b.repeat == nil && b.bytes > freeBytes+b.reserved }
+func (b *batch) full() bool {
+	return b.repeat == nil && (b.bytes > freeBytes+b.reserved || b.block != nil && b.block.widest > maxColumnBytes)
+}
 
 // nextSchema returns the schema to change to. A new epoch waits until every partition has delivered the old one's events.
 func (b *batch) nextSchema(epoch event.Version) (next *source) {

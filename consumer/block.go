@@ -17,6 +17,7 @@ type block struct {
 	columns []vector
 	flags   [][]byte // for each array that may be NULL
 	rows    int
+	widest  int // the size of the largest column
 
 	versions, deleted, partitions          []byte
 	inexactEnds, inexactNames, inexactText []byte
@@ -57,12 +58,14 @@ func (b *block) addRow(fields []column.Field, inexact event.Inexact, version eve
 		v := &b.columns[i]
 		if !v.Type.Array {
 			v.append(f, v.Nullable)
+			b.widest = max(b.widest, len(v.values))
 			continue
 		}
 		for item := range v.Type.Items(f) {
 			v.append(item, true)
 			v.items++
 		}
+		b.widest = max(b.widest, len(v.values))
 		v.ends = binary.LittleEndian.AppendUint64(v.ends, v.items)
 		if v.Nullable {
 			b.flags[i] = appendBool(b.flags[i], f.IsNull())

@@ -108,6 +108,7 @@ func (s *sink) open(ctx context.Context) (*intent, error) {
 func (s *sink) round(ctx context.Context, pending *intent) error {
 	b := s.newBatch(pending)
 	err := s.collect(ctx, b)
+	full := b.full()
 	if err == nil {
 		err = s.store(ctx, b)
 	}
@@ -126,7 +127,7 @@ func (s *sink) round(ctx context.Context, pending *intent) error {
 		return s.beginEpoch(ctx, next)
 	case next != nil:
 		return s.revise(ctx, next)
-	case b.block != nil && !b.full():
+	case b.block != nil && !full:
 		return service.Sleep(ctx, time.Until(b.began.Add(insertPause)))
 	}
 	return nil

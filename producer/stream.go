@@ -2,7 +2,6 @@ package producer
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -102,10 +101,8 @@ func (s *stream) read(ctx context.Context) error {
 	// lets them gather, and saves most of the time that goes to system calls.
 	source := readerFunc(func(p []byte) (int, error) {
 		if len(messages) > 0 {
-			s.deliver(ctx, batch{messages: bytes.Clone(messages)})
-			if messages = messages[:0]; cap(messages) > 2*readBytes {
-				messages = nil
-			}
+			s.deliver(ctx, batch{messages: messages})
+			messages = make([]byte, 0, min(len(messages)*5/4, readBytes))
 		}
 		if short {
 			time.Sleep(time.Millisecond)

@@ -37,8 +37,8 @@ func serve(ctx context.Context, command string, c *config.Config, log *slog.Logg
 		"enricher": enricher.Service(env("enricher")).Run,
 		"consumer": consumer.Service(env("consumer")).Run,
 	}
-	if _, set := os.LookupEnv("GOGC"); !set && command == "consumer" {
-		debug.SetGCPercent(50) // its heap is large buffers without pointers, so collecting more often costs little
+	if _, set := os.LookupEnv("GOGC"); !set && (command == "consumer" || command == "producer") {
+		debug.SetGCPercent(50) // their heaps are large buffers without pointers, so collecting more often costs little
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for name, run := range services {
