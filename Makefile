@@ -32,8 +32,9 @@ bench:
 	go test -v -run '^$$' -bench . -benchtime 1x -timeout 120m ./test/bench
 
 ## test: every test; those that need servers start their own (PG_BINDIR picks the PostgreSQL)
+# The e2e tests build the binary themselves, so the test cache cannot tell when they are stale.
 test:
-	go test -timeout 60m -parallel 3 ./...
+	go test -count=1 -timeout 60m -parallel 3 ./...
 
 ## lint: go vet and golangci-lint
 lint: $(GOLANGCI)

@@ -134,7 +134,7 @@ func TestHierarchy(t *testing.T) {
 			func(p *pipeline) { p.noSecretIn(p.name+".fresh", p.name+"._changelog.fresh") }, reconfigure(treeSettings(byIDs)),
 		),
 		{
-			name: "rows keep their place while the namespaces reload", settings: "snapshot: {rows_per_second: 1500}" + treeSettings(byParent), compare: equalViews(pathsByParent),
+			name: "rows keep their place while the namespaces reload", settings: "snapshot: {rows_per_second: 700}" + treeSettings(byParent), compare: equalViews(pathsByParent),
 			before: tree + "INSERT INTO namespaces SELECT i, 2 FROM generate_series(1000, 5000) i",
 			steps: []step{watching(underRoot, "2500",
 				sql("ALTER PUBLICATION {name} DROP TABLE namespaces; INSERT INTO namespaces VALUES (9999, 20, 7); UPDATE namespaces SET parent_id = 9999 WHERE id = 10"),
