@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/vbauerster/mpb/v8"
@@ -59,7 +60,7 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 			w.targets = append(w.targets, t)
 		}
 	}
-	_, _ = fmt.Fprintln(a.Out, "read from PostgreSQL; waiting for ClickHouse")
+	_, _ = fmt.Fprintln(a.Out, "waiting for ClickHouse")
 	if err := w.wait(ctx); err != nil {
 		return err
 	}
@@ -87,7 +88,11 @@ func (a Admin) find(names []string) ([]config.Target, error) {
 // followLoads shows progress until the producer has read the tables that it can.
 func (a Admin) followLoads(ctx context.Context, tables []string, asked event.Version, all bool) error {
 	progress := mpb.NewWithContext(ctx, mpb.WithOutput(a.Out), mpb.WithWidth(40))
-	defer progress.Shutdown()
+	var summary strings.Builder
+	defer func() {
+		progress.Shutdown()
+		_, _ = fmt.Fprint(a.Out, summary.String())
+	}()
 	bars := map[string]*mpb.Bar{}
 	for _, name := range tables {
 		bars[name] = progress.AddBar(0, mpb.BarRemoveOnComplete(),
@@ -131,6 +136,7 @@ func (a Admin) followLoads(ctx context.Context, tables []string, asked event.Ver
 				return fmt.Errorf("the producer does not know table %s; restart it with this configuration", name)
 			case t == nil || t.Request < asked:
 			case t.Whole() || r.AsOf >= asked && !r.Gap: // the wait that follows names the fault
+				fmt.Fprintf(&summary, "%s: %d rows read\n", name, t.Load.Rows)
 				bar.SetTotal(-1, true)
 				delete(bars, name)
 			default:

@@ -110,7 +110,7 @@ func (p *producer) advanceLoad(t *table, chunk result, done bool) {
 		p.broadcast(t, event.Event{Op: event.Sweep, Version: t.Load.Since})
 	}
 	p.Log.Info("load finished", "table", t.Name, "rows", t.Load.Rows)
-	t.Load = tracking.Load{}
+	t.Load = tracking.Load{Rows: t.Load.Rows} // for snapshot to show
 	if p.nextLoad() == nil {
 		p.nextTick = time.Time{} // someone is likely waiting for the next mark
 	}

@@ -50,10 +50,7 @@ func serve(ctx context.Context, command string, c *config.Config, log *slog.Logg
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	schemas.Handle(mux)
-	// Services on one machine may share a configuration, and so an address. One of them serves it.
-	group.Go(func() error {
-		return service.Retry(ctx, log, func(ctx context.Context) error { return listen(ctx, log, c.HTTP.Listen, mux) })
-	})
+	group.Go(func() error { return listen(ctx, log, c.HTTP.Listen, mux) })
 	if err := group.Wait(); err != nil {
 		return err
 	}
@@ -61,13 +58,22 @@ func serve(ctx context.Context, command string, c *config.Config, log *slog.Logg
 	return nil
 }
 
+// listen waits for its address. Services on one machine may share a configuration, and then one of them serves it.
 func listen(ctx context.Context, log *slog.Logger, address string, handler http.Handler) error {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return fmt.Errorf("serve HTTP: %w; the pipeline runs without it, or give this process its own http.listen", err)
+		log.Warn("running without HTTP until the address is free; or give this process its own http.listen", "error", err)
+	}
+	for ; err != nil; listener, err = net.Listen("tcp", address) {
+		if service.Sleep(ctx, time.Second) != nil {
+			return nil
+		}
 	}
 	log.Info("serving HTTP", "address", listener.Addr().String())
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	return server.Serve(listener)
+	if err := server.Serve(listener); ctx.Err() == nil {
+		return fmt.Errorf("serve HTTP on %s: %w", address, err)
+	}
+	return nil
 }

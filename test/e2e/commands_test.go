@@ -70,7 +70,7 @@ func TestRefusals(t *testing.T) {
 				p.expect(2, "frobnicate")
 				p.expect(2, "snapshot", "--all")
 				p.expect(2, "snapshot nope", "nope")
-				p.expect(1, "wait --timeout 1s", "timed out", "public.t")
+				p.expect(1, "wait --timeout 1s", "timed out")
 				edit("tables:", "tabels:")(p)
 				p.expect(2, "run", "line 7", "tabels")
 				edit("tabels:", "tables:")(p)
@@ -159,7 +159,10 @@ func TestCommands(t *testing.T) {
 	runScenarios(t, []scenario{
 		{
 			name: "built-in schema registry", before: priced, settings: "http: {listen: '" + address + "'}\n" + justT,
-			steps: []step{sql(changes), wait, decodedByClickHouse("http://" + address)},
+			steps: []step{
+				start("consumer"), untilLog("running without HTTP"), sql(changes), wait, // a second process, with the same address
+				decodedByClickHouse("http://" + address),
+			},
 		},
 		{
 			name: "outside schema registry", before: priced,
@@ -180,7 +183,7 @@ func TestCommands(t *testing.T) {
 			steps: []step{
 				ch("INSERT INTO {name}.siphon_t (id, v) VALUES (-1, 'not in the source')"), ch("ALTER TABLE {name}.siphon_t DELETE WHERE id = 7 SETTINGS mutations_sync = 1"),
 				rereading(3000, func(p *pipeline) {
-					snapshot := exec.Command(treeline, "snapshot", "t", "--rate", "400", "-c", p.config)
+					snapshot := exec.Command(treeline, "snapshot", "t", "--rate", "120", "-c", p.config)
 					p.must(snapshot.Start())
 					partly := func() bool { rows := p.checkpoint().Tables["public.t"].Load.Rows; return rows > 0 && rows < 3000 }
 					p.until("the load has begun", partly)

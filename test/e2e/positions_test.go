@@ -34,12 +34,22 @@ func copyIn(rows int) step {
 	}
 }
 
-// untilPartlySent waits until the checkpoint stands inside a source transaction.
-func untilPartlySent(p *pipeline) {
-	p.until("a part of the transaction is published", func() bool {
-		at := p.checkpoint().Position
-		return at.Commit >= at.End && at.Sent > 0
-	})
+// partlySent leaves the producer frozen with its checkpoint inside one large transaction.
+// It runs only in short turns, so that the moment cannot pass while the checkpoint is being read.
+func partlySent(rows int) step {
+	return func(p *pipeline) {
+		producer := p.services["producer"]
+		p.must(producer.Freeze())
+		copyIn(rows)(p)
+		p.until("a part of the transaction is published", func() bool {
+			p.must(producer.Thaw())
+			time.Sleep(30 * time.Millisecond)
+			p.must(producer.Freeze())
+			time.Sleep(100 * time.Millisecond) // a commit is due by the clock
+			at := p.checkpoint().Position
+			return at.Commit >= at.End && at.Sent > 0
+		})
+	}
 }
 
 const slotOf = " FROM pg_replication_slots WHERE slot_name = '{name}'"
@@ -48,7 +58,7 @@ func TestPositions(t *testing.T) {
 	runScenarios(t, []scenario{
 		{
 			name: "rows that share an LSN", services: separate,
-			steps: []step{audited("siphon_t", "id"), copyIn(200_000), untilPartlySent, kill("producer"), start("producer"), insertedOnce(200_000)},
+			steps: []step{audited("siphon_t", "id"), partlySent(200_000), kill("producer"), start("producer"), insertedOnce(200_000)},
 		},
 		{
 			name:  "commit order across a restart",
@@ -76,7 +86,7 @@ func TestPositions(t *testing.T) {
 			steps: []step{
 				in("a", "BEGIN; INSERT INTO t VALUES (3, 'before it was published')"), reconfigure(tAndU), untilLog("msg=\"load started\" service=producer table=public.t"),
 				sql("UPDATE u SET w = 'meanwhile'"), untilCH("SELECT count() FROM {name}.siphon_u FINAL WHERE w = 'meanwhile'"),
-				fails("wait --timeout 3s", "waits for the end of transactions"), in("a", "COMMIT"), wait, tables("t"),
+				heldUp("waits for the end of transactions"), in("a", "COMMIT"), wait, tables("t"),
 			},
 		},
 		{
@@ -95,7 +105,7 @@ func TestPositions(t *testing.T) {
 		},
 		{
 			name: "role with short timeouts", before: manyInT + "ALTER ROLE {name} SET statement_timeout = '1ms'; ALTER ROLE {name} SET idle_session_timeout = '100ms'; ALTER ROLE {name} IN DATABASE {name} SET lock_timeout = '1ms'",
-			steps: []step{succeeds("snapshot t")},
+			steps: []step{succeeds("snapshot t", "public.t: 3000 rows read")},
 		},
 		{
 			name: "row-level security",
@@ -156,9 +166,10 @@ func TestOutages(t *testing.T) {
 		{name: "PostgreSQL shuts down", steps: []step{restartPostgres(), sql("UPDATE t SET v = 'after'")}},
 		{name: "PostgreSQL shuts down while Kafka hangs", steps: []step{freezeKafka, sql("UPDATE t SET v = 'before'"), pause(2 * time.Second), restartPostgres(), thawKafka}},
 		{
-			name: "sender timeout",
+			name: "sender timeout", services: separate,
 			steps: []step{serverSetting("wal_sender_timeout", "4s", reloadSettings,
-				audited("siphon_t", "id"), copyIn(200_000), untilPartlySent, freezeKafka, pause(15*time.Second), thawKafka, insertedOnce(200_000))},
+				audited("siphon_t", "id"), partlySent(200_000), freezeKafka, func(p *pipeline) { p.must(p.services["producer"].Thaw()) },
+				pause(15*time.Second), thawKafka, insertedOnce(200_000))},
 		},
 		{
 			name: "PostgreSQL and ClickHouse crash",

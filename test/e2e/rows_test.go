@@ -192,7 +192,7 @@ func TestRows(t *testing.T) {
 						return strings.Contains(p.logs(), "Too many parts")
 					})
 				},
-				fails("wait --timeout 4s", "Too many parts"), ch("SYSTEM START MERGES {name}.siphon_t"), wait,
+				heldUp("Too many parts"), ch("SYSTEM START MERGES {name}.siphon_t"), wait,
 				chIs("SELECT count() = max(id) - 2 AND count() = uniqExact(id) FROM {name}.audit_siphon_t", "1"),
 			},
 		},

@@ -111,6 +111,13 @@ func stuck(texts ...string) step {
 	}
 }
 
+// heldUp expects wait to run out of time, and to give the reason once the stage has reported it.
+func heldUp(reason string) step {
+	return func(p *pipeline) {
+		p.until("wait says "+reason, func() bool { return strings.Contains(p.expect(1, "wait --timeout 2s"), reason) })
+	}
+}
+
 func chIs(sql, want string) step {
 	return func(p *pipeline) {
 		if got := p.chValue(sql); got != want {
