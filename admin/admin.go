@@ -39,12 +39,6 @@ func (a Admin) now(ctx context.Context) (event.Version, error) {
 	}
 }
 
-func (a Admin) checkpoint(ctx context.Context) (*control.Checkpoint, error) {
-	records := a.Kafka.Map(a.Config.CheckpointTopic())
-	defer records.Close()
-	return control.ReadCheckpoint(ctx, records)
-}
-
 // sources lists the tables that a target is made from.
 func (a Admin) sources(target config.Target) []string {
 	for _, v := range a.Config.Views {

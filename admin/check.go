@@ -11,7 +11,6 @@ import (
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
-	"treeline/pkg/event"
 	"treeline/pkg/postgres"
 	"treeline/pkg/preflight"
 	"treeline/pkg/tracking"
@@ -20,7 +19,7 @@ import (
 
 // Check changes nothing. It prints every fault that it finds, with the remedy, and fails if there is one.
 func (a Admin) Check(ctx context.Context) error {
-	checkpoint, err := a.checkpoint(ctx)
+	checkpoint, err := control.FetchCheckpoint(ctx, a.Config, a.Kafka)
 	if err != nil {
 		checkpoint = &control.Checkpoint{}
 	}
@@ -94,12 +93,8 @@ func (a Admin) leastPrivilege(ctx context.Context, conn *pgx.Conn, checkpoint *c
 	statements := []string{"CREATE ROLE " + role + " LOGIN REPLICATION PASSWORD '...'"}
 	var wanted []*postgres.Relation
 	for _, rules := range a.Config.Tables {
-		var t tracking.Table
-		if stored := checkpoint.Tables[rules.Name.String()]; stored != nil {
-			t = *stored
-		}
-		r := t.Locate(catalog, a.Config, rules.Name)
-		if t.Evolve(rules, catalog, r, func() event.Version { return 1 }) != nil {
+		t, r, err := tracking.Preview(checkpoint.Tables[rules.Name.String()], rules, catalog, a.Config)
+		if err != nil {
 			continue // already among the faults
 		}
 		if usage := tracking.GrantUsage(r, role); !slices.Contains(statements, usage) {

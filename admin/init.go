@@ -13,7 +13,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"treeline/pkg/config"
-	"treeline/pkg/event"
 	"treeline/pkg/postgres"
 	"treeline/pkg/tracking"
 	"treeline/schemas"
@@ -61,9 +60,7 @@ func (s Starter) FromDatabase(ctx context.Context, url string, out io.Writer) er
 
 	var tables, left, hierarchy string
 	for _, rules := range c.Tables {
-		t := tracking.Table{Name: rules.Name.String()}
-		r := t.Locate(catalog, c, rules.Name)
-		err := t.Evolve(rules, catalog, r, func() event.Version { return 1 })
+		t, r, err := tracking.Preview(nil, rules, catalog, c)
 		if err == nil {
 			err = errors.Join(t.AccessFaults(r, catalog.Role)...)
 		}
@@ -82,7 +79,7 @@ func (s Starter) FromDatabase(ctx context.Context, url string, out io.Writer) er
 			tables += "    # These look secret. To keep them in PostgreSQL:\n    # exclude: [" + strings.Join(secrets, ", ") + "]\n"
 		}
 		if hierarchy == "" {
-			hierarchy = hierarchyOf(&t)
+			hierarchy = hierarchyOf(t)
 		}
 	}
 	if tables == "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"treeline/pkg/config"
+	"treeline/pkg/control"
 	"treeline/pkg/postgres"
 	"treeline/pkg/service"
 )
@@ -74,7 +75,7 @@ func (a Admin) keepProducerOut(ctx context.Context, conn *pgx.Conn) error {
 // removeTopics goes by what the pipeline is known to have made, since others' topics may share its prefix.
 func (a Admin) removeTopics(ctx context.Context) error {
 	c := a.Config
-	checkpoint, err := a.checkpoint(ctx)
+	checkpoint, err := control.FetchCheckpoint(ctx, a.Config, a.Kafka)
 	if err != nil {
 		return fmt.Errorf("the topics remain; run teardown again: %w", err)
 	}

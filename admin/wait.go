@@ -151,7 +151,7 @@ func (w *waiter) undelivered(ctx context.Context) error {
 	// The answer is in, so the time limit no longer applies.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	checkpoint, err := w.checkpoint(ctx)
+	checkpoint, err := control.FetchCheckpoint(ctx, w.Config, w.Kafka)
 	if err != nil {
 		return err
 	}

@@ -96,9 +96,7 @@ func (t task) setup(ctx context.Context) (setup engine.Setup, topics []kafka.Top
 	if err != nil {
 		return setup, nil, err
 	}
-	records := t.Kafka.Map(t.Config.CheckpointTopic())
-	defer records.Close()
-	checkpoint, err := control.ReadCheckpoint(ctx, records)
+	checkpoint, err := control.FetchCheckpoint(ctx, t.Config, t.Kafka)
 	if err != nil {
 		return setup, nil, err
 	}

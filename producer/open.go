@@ -102,9 +102,7 @@ func (p *producer) takeOver(ctx context.Context) (_ *control.Checkpoint, err err
 	if p.writer, err = p.Kafka.NewWriter(ctx, p.Config.Name+".producer"); err != nil {
 		return nil, err
 	}
-	records := p.Kafka.Map(p.Config.CheckpointTopic())
-	defer records.Close()
-	return control.ReadCheckpoint(ctx, records)
+	return control.FetchCheckpoint(ctx, p.Config, p.Kafka)
 }
 
 // checkContinuity stops at a gap, unless a snapshot of all tables has been asked for. Then it gives up the position.

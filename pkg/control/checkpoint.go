@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
 	"treeline/pkg/tracking"
@@ -48,7 +49,14 @@ var (
 	tables    = newCodec[tracking.Table](schemas.Table)
 )
 
-// ReadCheckpoint reads the last committed checkpoint from a map of its topic.
+// FetchCheckpoint reads the last committed checkpoint once.
+func FetchCheckpoint(ctx context.Context, c *config.Config, cluster *kafka.Cluster) (*Checkpoint, error) {
+	records := cluster.Map(c.CheckpointTopic())
+	defer records.Close()
+	return ReadCheckpoint(ctx, records)
+}
+
+// ReadCheckpoint reads the last committed checkpoint from a map of its topic, for a caller that reads it again and again.
 func ReadCheckpoint(ctx context.Context, m *kafka.Map) (*Checkpoint, error) {
 	if err := m.Sync(ctx); err != nil {
 		return nil, err

@@ -42,13 +42,9 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		schemas     = map[config.TableName]*event.Schema{}
 	)
 	for _, rules := range c.Tables {
-		t := tracking.Table{Name: rules.Name.String()}
-		if known := stored[t.Name]; known != nil {
-			t = *known
-		}
+		t, r, err := tracking.Preview(stored[rules.Name.String()], rules, catalog, c)
 		worked := t.TopicID != ""
-		r := t.Locate(catalog, c, rules.Name)
-		if err := t.Evolve(rules, catalog, r, func() event.Version { return 1 }); err != nil {
+		if err != nil {
 			faults = append(faults, Fault{err, worked && !config.IsInvalid(err)})
 			continue
 		}
@@ -56,7 +52,7 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 			faults = append(faults, Fault{err, worked})
 		}
 		wanted, established[r.OID] = append(wanted, r), worked
-		tables[rules.Name], schemas[rules.Name] = &t, &t.Schema
+		tables[rules.Name], schemas[rules.Name] = t, &t.Schema
 	}
 
 	repairs := catalog.Repairs(c.Name, wanted)

@@ -62,6 +62,17 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 	return nil
 }
 
+// Preview returns what a table would evolve to, and its relation, without changing the stored state. stored may be nil.
+func Preview(stored *Table, rules config.Table, catalog *postgres.Catalog, c *config.Config) (*Table, *postgres.Relation, error) {
+	t := Table{Name: rules.Name.String()}
+	if stored != nil {
+		t = *stored
+	}
+	r := t.Locate(catalog, c, rules.Name)
+	err := t.Evolve(rules, catalog, r, func() event.Version { return 1 })
+	return &t, r, err
+}
+
 // evolution is one comparison of a Table with the catalog.
 type evolution struct {
 	*Table

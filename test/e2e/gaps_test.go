@@ -22,9 +22,7 @@ func (p *pipeline) checkpoint() *control.Checkpoint {
 	cluster, err := kafka.Connect(c)
 	p.must(err)
 	defer cluster.Close()
-	records := cluster.Map(c.CheckpointTopic())
-	defer records.Close()
-	checkpoint, err := control.ReadCheckpoint(p.Context(), records)
+	checkpoint, err := control.FetchCheckpoint(p.Context(), c, cluster)
 	p.must(err)
 	return checkpoint
 }
