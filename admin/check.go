@@ -138,7 +138,7 @@ func (a Admin) checkClickHouse(ctx context.Context) (faults []error) {
 	if err != nil {
 		return []error{err}
 	}
-	defer func() { _ = db.Close() }()
+	defer db.Close()
 	if _, err := db.CheckServer(ctx); err != nil {
 		return []error{err}
 	}

@@ -24,7 +24,7 @@ const producerPatience = time.Minute
 // ClickHouse has the result. A view stands for its tables, and is rebuilt too. A rate above 0 limits each table's rows per second.
 func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	all := len(names) == 0
-	targets, err := a.find(names)
+	targets, err := a.Find(names)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,8 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	return err
 }
 
-func (a Admin) find(names []string) ([]config.Target, error) {
+// Find returns the named tables and views, or all if there are no names.
+func (a Admin) Find(names []string) ([]config.Target, error) {
 	known := a.Config.Targets()
 	if len(names) == 0 {
 		return known, nil

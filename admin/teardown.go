@@ -84,6 +84,7 @@ func (a Admin) removeTopics(ctx context.Context) error {
 		return err
 	}
 	var data, state []string
+	groups := []string{c.ConsumerGroup(), c.EnricherGroup()}
 	for _, t := range c.Targets() {
 		data = append(data, t.Topic)
 	}
@@ -92,7 +93,7 @@ func (a Admin) removeTopics(ctx context.Context) error {
 	}
 	for topic := range existing {
 		if view, ok := c.ChangelogView(topic); ok {
-			data, state = append(data, c.ViewTopic(view)), append(state, topic)
+			data, state, groups = append(data, c.ViewTopic(view)), append(state, topic), append(groups, c.ViewGroup(view))
 		}
 	}
 	// The state goes last, since it is how a second try would find the rest.
@@ -110,6 +111,6 @@ func (a Admin) removeTopics(ctx context.Context) error {
 			}
 		}
 	}
-	_, _ = a.Kafka.Admin.DeleteGroups(ctx, c.ConsumerGroup(), c.EnricherGroup()) // without topics they hold nothing, and expire
+	_, _ = a.Kafka.Admin.DeleteGroups(ctx, groups...) // without topics they hold nothing, and expire
 	return nil
 }

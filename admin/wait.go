@@ -25,6 +25,12 @@ func (a Admin) Wait(ctx context.Context, timeout time.Duration) error {
 	return (&waiter{Admin: a, targets: a.Config.Targets()}).wait(ctx)
 }
 
+// Await returns once the targets are whole up to a source time. It fails for one that needs an operator, but not for rows set aside.
+func (a Admin) Await(ctx context.Context, db *warehouse.DB, targets []config.Target, since event.Version) error {
+	stuck, err := (&waiter{Admin: a, targets: targets, db: db, since: since}).await(ctx)
+	return errors.Join(err, stuck)
+}
+
 type waiter struct {
 	Admin
 	targets []config.Target
@@ -47,18 +53,27 @@ func (w *waiter) wait(ctx context.Context) (err error) {
 	if w.db, err = warehouse.Open(w.Config); err != nil {
 		return err
 	}
-	defer func() { _ = w.db.Close() }()
+	defer w.db.Close()
 	if w.since, err = w.now(ctx); err != nil {
 		return err
 	}
+	stuck, err := w.await(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(stuck, w.undelivered(ctx))
+}
+
+// await returns when every target has arrived or is stuck.
+func (w *waiter) await(ctx context.Context) (stuck, err error) {
 	var last standing
 	for began := time.Now(); ; {
 		now, err := w.look(ctx)
 		switch {
 		case service.IsFatal(err):
-			return err
+			return nil, err
 		case err == nil && now.behind == nil:
-			return errors.Join(lines(now.stuck), w.undelivered(ctx))
+			return lines(now.stuck), nil
 		case err == nil:
 			last = now
 		case ctx.Err() == nil:
@@ -69,7 +84,7 @@ func (w *waiter) wait(ctx context.Context) (err error) {
 			if last.hints == nil {
 				last.hints = []string{"no stage reports a fault; check that the producer, the enricher and the consumer all run, or allow more time"}
 			}
-			return errors.Join(fmt.Errorf("%w, waiting for %s", err, cmp.Or(strings.Join(last.behind, ", "), "the servers")), lines(last.stuck), lines(last.hints))
+			return nil, errors.Join(fmt.Errorf("%w, waiting for %s", err, cmp.Or(strings.Join(last.behind, ", "), "the servers")), lines(last.stuck), lines(last.hints))
 		}
 	}
 }
@@ -87,24 +102,14 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 	if err != nil {
 		return s, err
 	}
-	var names []string
-	for _, t := range w.targets {
-		names = append(names, t.Topic)
-	}
-	topics, err := w.Kafka.Describe(ctx, names...)
-	if err != nil {
-		return s, err
-	}
-	state, err := w.db.ReadState(ctx)
+	tables, err := w.db.ReadProgress(ctx)
 	if err != nil {
 		return s, err
 	}
 
 	for _, t := range w.targets {
-		topic, exists := topics[t.Topic]
-		table := state.Tables[t.Table]
-		rebuilding := table.Epoch < w.rebuilt[t.Name]
-		if exists && !rebuilding && !slices.ContainsFunc(state.Entries(table, topic), func(e warehouse.Entry) bool { return e.Mark < w.since }) {
+		rebuilding := tables[t.Table].Epoch < w.rebuilt[t.Name]
+		if !rebuilding && tables[t.Table].Mark >= w.since {
 			continue
 		}
 		stuck := false

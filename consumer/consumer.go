@@ -26,7 +26,7 @@ func (s Service) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = db.Close() }()
+	defer db.Close()
 	ledger, memory := newLedger(db), semaphore.NewWeighted(sharedBytes)
 
 	var topics []string

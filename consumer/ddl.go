@@ -12,7 +12,7 @@ import (
 )
 
 // A new epoch fills a second table, which takes the first one's place when it is whole. Readers keep their rows meanwhile.
-func (s *sink) nextName() string { return "_treeline_next_" + s.target.Table }
+func (s *sink) nextName() string { return warehouse.NextName(s.target.Table) }
 func (s *sink) copyName() string { return "_treeline_copy_" + s.target.Table }
 
 func (s *sink) exec(ctx context.Context, sql string) error {

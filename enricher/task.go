@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"treeline/enricher/engine"
 	"treeline/pkg/config"
 	"treeline/pkg/control"
@@ -41,7 +43,7 @@ func (t task) run(ctx context.Context) (err error) {
 	}
 	state := &changelog{cluster: t.Kafka, topic: topics[name], flushed: time.Now()}
 	// Fence first: the last owner could still commit after we had read its changelog.
-	if state.writer, err = t.Kafka.NewWriter(ctx, t.Config.EnricherGroup()+"."+t.view.Name); err != nil {
+	if state.writer, err = t.Kafka.NewWriter(ctx, t.Config.ViewGroup(t.view.Name)); err != nil {
 		return err
 	}
 	defer state.writer.Close()
@@ -165,6 +167,7 @@ func (t task) feed(ctx context.Context, e *engine.Engine, state *changelog, topi
 			if err := state.commit(ctx); err != nil {
 				return err
 			}
+			watch.show(ctx, e, feed)
 		}
 		if changed, err := watch.check(ctx, e.Trouble); changed || err != nil {
 			return err
@@ -179,6 +182,24 @@ type watch struct {
 	request  event.Version
 	last     time.Time
 	reported string
+	shown    control.Standing
+	shownAt  time.Time
+}
+
+// show tells status and lag tools how far the task has committed.
+func (w *watch) show(ctx context.Context, e *engine.Engine, feed *kafka.Feed) {
+	now := control.Standing{Mark: e.Passed, Moving: e.Progress.Moved < e.Progress.Round}
+	if now == w.shown && time.Since(w.shownAt) < checkEvery {
+		return
+	}
+	w.shown, w.shownAt = now, time.Now()
+	var offsets kadm.Offsets
+	for _, q := range feed.Queues {
+		offsets.Add(kadm.Offset{Topic: q.Topic, Partition: q.Partition, At: q.Next, LeaderEpoch: -1, Metadata: now.Note()})
+	}
+	if err := w.Kafka.Admin.CommitAllOffsets(ctx, w.Config.ViewGroup(w.view.Name), offsets); err != nil {
+		w.Log.Debug("could not show the view's offsets", "error", err) // nothing is resumed from them
+	}
 }
 
 func (w *watch) check(ctx context.Context, trouble func() control.Report) (rebuild bool, err error) {

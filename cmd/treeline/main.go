@@ -2,12 +2,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -20,17 +22,26 @@ import (
 )
 
 type flags struct {
-	Config    string     `short:"c" default:"treeline.yml" placeholder:"FILE" help:"The configuration (treeline.yml)."`
-	LogFormat string     `enum:"text,json" default:"text" help:"Log as text or json."`
-	LogLevel  slog.Level `default:"info" help:"Log from debug, info, warn or error up."`
+	Config    string           `short:"c" default:"treeline.yml" placeholder:"FILE" help:"The configuration (treeline.yml)."`
+	LogFormat string           `enum:"text,json" default:"text" help:"Log as text or json."`
+	LogLevel  slog.Level       `default:"info" help:"Log from debug, info, warn or error up."`
+	Listen    string           `placeholder:"HOST:PORT" help:"Serve here, instead of at http.listen."`
+	Version   kong.VersionFlag `help:"Print the version."`
 
-	Init     initFlags `cmd:"" help:"Print a starter configuration from a live database, or the GitLab preset."`
-	Check    struct{}  `cmd:"" help:"List every missing setting, grant and key, with the SQL that mends each."`
-	Run      struct{}  `cmd:"" help:"Run every service in one process."`
-	Producer struct{}  `cmd:"" help:"Publish PostgreSQL's changes to Kafka."`
-	Enricher struct{}  `cmd:"" help:"Keep the paths and the views."`
-	Consumer struct{}  `cmd:"" help:"Insert the topics into ClickHouse."`
-	Wait     struct {
+	Init     initFlags   `cmd:"" help:"Print a starter configuration from a live database, or the GitLab preset."`
+	Check    struct{}    `cmd:"" help:"List every missing setting, grant and key, with the SQL that mends each."`
+	Run      struct{}    `cmd:"" help:"Run every service in one process."`
+	Producer struct{}    `cmd:"" help:"Publish PostgreSQL's changes to Kafka."`
+	Enricher struct{}    `cmd:"" help:"Keep the paths and the views."`
+	Consumer struct{}    `cmd:"" help:"Insert the topics into ClickHouse."`
+	API      struct{}    `cmd:"" name:"api" help:"Answer queries for lists and counts."`
+	Monitor  struct{}    `cmd:"" help:"Serve the whole pipeline's status and metrics, and verify in the background."`
+	Status   statusFlags `cmd:"" help:"Show each stage's state and lag, and what to do about a fault."`
+	Verify   verifyFlags `cmd:"" help:"Compare values and paths with PostgreSQL."`
+	Replay   struct {
+		Tables []string `arg:"" name:"table" help:"Tables or views."`
+	} `cmd:"" help:"Rebuild ClickHouse tables from their topics, without PostgreSQL."`
+	Wait struct {
 		Timeout time.Duration `default:"60s" help:"How long to wait."`
 	} `cmd:"" help:"Return once all that was committed before now is readable in ClickHouse."`
 	Snapshot struct {
@@ -43,13 +54,24 @@ type flags struct {
 	} `cmd:"" help:"Remove the slot, the publication and the topics."`
 }
 
+// needs lists the systems of the commands that do without one.
+var needs = map[string][]config.System{
+	"producer": {config.PostgresSystem, config.KafkaSystem},
+	"enricher": {config.KafkaSystem},
+	"consumer": {config.KafkaSystem, config.ClickHouseSystem},
+	"api":      {config.ClickHouseSystem},
+	"status":   {config.KafkaSystem},
+	"replay":   {config.KafkaSystem, config.ClickHouseSystem},
+	"teardown": {config.PostgresSystem, config.KafkaSystem},
+}
+
 // The exit statuses.
 const failed, misused = 1, 2
 
 func main() {
 	var f flags
 	parsed := kong.Parse(&f, kong.Name("treeline"), kong.Description("Keeps ClickHouse equal to PostgreSQL, and files each row under its place in a tree of groups."),
-		kong.Exit(func(status int) { os.Exit(min(status, 1) * misused) }))
+		kong.Vars{"version": "treeline " + version()}, kong.Exit(func(status int) { os.Exit(min(status, 1) * misused) }))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := f.execute(ctx, parsed.Selected().Name); err != nil {
@@ -69,28 +91,33 @@ func (f *flags) execute(ctx context.Context, command string) error {
 	if err != nil {
 		return err
 	}
-	needs := []config.System{config.KafkaSystem}
-	if command != "enricher" && command != "consumer" {
-		needs = append(needs, config.PostgresSystem)
+	c.HTTP.Listen = cmp.Or(f.Listen, c.HTTP.Listen)
+	systems, limited := needs[command]
+	if !limited {
+		systems = []config.System{config.PostgresSystem, config.KafkaSystem, config.ClickHouseSystem}
 	}
-	if command != "enricher" && command != "producer" && command != "teardown" {
-		needs = append(needs, config.ClickHouseSystem)
-	}
-	if err := c.Need(needs...); err != nil {
+	if err := c.Need(systems...); err != nil {
 		return err
 	}
-	cluster, err := kafka.Connect(c)
-	if err != nil {
-		return err
+	a := admin.Admin{Config: c, Out: os.Stdout}
+	if slices.Contains(systems, config.KafkaSystem) {
+		if a.Kafka, err = kafka.Connect(c); err != nil {
+			return err
+		}
+		defer a.Kafka.Close()
+		a.Board = control.NewBoard(c, a.Kafka)
+		defer a.Board.Close()
 	}
-	defer cluster.Close()
-	board := control.NewBoard(c, cluster)
-	defer board.Close()
 
-	a := admin.Admin{Config: c, Kafka: cluster, Board: board, Out: os.Stdout}
 	switch command {
 	case "check":
 		return a.Check(ctx)
+	case "status":
+		return f.Status.execute(ctx, a)
+	case "verify":
+		return f.Verify.execute(ctx, a)
+	case "replay":
+		return a.Replay(ctx, f.Replay.Tables)
 	case "wait":
 		return a.Wait(ctx, f.Wait.Timeout)
 	case "snapshot":
@@ -104,7 +131,7 @@ func (f *flags) execute(ctx context.Context, command string) error {
 		}
 		return a.Teardown(ctx, os.Stdin)
 	}
-	return serve(ctx, command, c, f.logger(), cluster, board)
+	return serve(ctx, command, a, f.logger())
 }
 
 func (f *flags) logger() *slog.Logger {

@@ -68,6 +68,8 @@ type Engine struct {
 	Progress Progress
 	// Rebuilt says that the state was dropped. The caller commits, and opens the Engine again.
 	Rebuilt bool
+	// Passed is the last source time that was passed on.
+	Passed event.Version
 
 	store  Store
 	out    Output

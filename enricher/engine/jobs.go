@@ -129,6 +129,7 @@ func (e *Engine) move() {
 		asOf, e.promises = max(asOf, e.promises[0].asOf), e.promises[1:]
 	}
 	if asOf != 0 {
+		e.Passed = asOf
 		e.mark(e.next(0), asOf)
 	}
 }

@@ -18,6 +18,9 @@ const (
 // nowhere is the path of a row whose namespace is NULL, unknown or cut off from a root.
 var nowhere = []byte("0/")
 
+// maxDepth is the most levels that a tree given by parents may have. A cycle has more.
+const maxDepth = 256
+
 // maxCachedPaths bounds the cache of settled paths.
 const maxCachedPaths = 1 << 16
 
@@ -107,11 +110,10 @@ func (e *Engine) walk(id []byte) []byte {
 		return e.walk(n.parent)
 	}
 	segments, prefix := [][]byte{n.tail}, n.prefix
-	for visited := map[string]bool{}; found && len(n.parent) > 0; segments = append(segments, n.tail) {
-		if visited[string(n.parent)] {
+	for ; found && len(n.parent) > 0; segments = append(segments, n.tail) {
+		if len(segments) == maxDepth {
 			return nil
 		}
-		visited[string(n.parent)] = true
 		n, found = e.node(n.parent)
 		e.spend(0)
 	}

@@ -1,25 +1,54 @@
 // Package config reads treeline.yml and resolves it into tables, views and topics.
 package config
 
-import "errors"
+import (
+	"errors"
+	"time"
+)
 
 // Config is a checked configuration. docs/configuration.md describes each key.
 type Config struct {
-	Name        string     `yaml:"name"`
-	Postgres    Server     `yaml:"postgres"`
-	Kafka       Kafka      `yaml:"kafka"`
-	ClickHouse  Server     `yaml:"clickhouse"`
-	HTTP        HTTP       `yaml:"http"`
-	StateDir    string     `yaml:"state_dir"`
-	MaxRowBytes int        `yaml:"max_row_bytes"`
-	Snapshot    Snapshot   `yaml:"snapshot"`
-	Tables      []Table    `yaml:"tables"`
-	Hierarchy   *Hierarchy `yaml:"hierarchy"`
+	Name        string        `yaml:"name"`
+	Postgres    Server        `yaml:"postgres"`
+	Kafka       Kafka         `yaml:"kafka"`
+	ClickHouse  ClickHouse    `yaml:"clickhouse"`
+	HTTP        HTTP          `yaml:"http"`
+	StateDir    string        `yaml:"state_dir"`
+	MaxRowBytes int           `yaml:"max_row_bytes"`
+	MaxLag      time.Duration `yaml:"max_lag"`
+	Snapshot    Snapshot      `yaml:"snapshot"`
+	Verify      Verify        `yaml:"verify"`
+	API         API           `yaml:"api"`
+	Tables      []Table       `yaml:"tables"`
+	Hierarchy   *Hierarchy    `yaml:"hierarchy"`
 
 	// Views holds the hierarchy's views, after the one behind namespace_traversal_paths.
 	Views []View `yaml:"-"`
 
 	unset map[System]error // variables that only some commands need
+}
+
+// defaults returns what an empty file would give.
+func defaults() *Config {
+	return &Config{
+		Name:        "treeline",
+		Kafka:       Kafka{Partitions: 3, ReplicationFactor: -1},
+		HTTP:        HTTP{Listen: "127.0.0.1:8080"},
+		StateDir:    "state",
+		MaxRowBytes: 16 << 20,
+		MaxLag:      15 * time.Second,
+		Verify:      Verify{Every: 24 * time.Hour, RowsPerSecond: 5000},
+		API:         API{Timeout: 10 * time.Second, MaxMemoryBytes: 1 << 30, MaxGroups: 10_000},
+		unset:       map[System]error{},
+	}
+}
+
+// ClickHouse says where the tables are, and how they are stored.
+type ClickHouse struct {
+	URL           string `yaml:"url"`
+	Cluster       string `yaml:"cluster"`
+	StoragePolicy string `yaml:"storage_policy"`
+	TLS           *TLS   `yaml:"tls"`
 }
 
 // Server says where a database is.
@@ -33,11 +62,28 @@ type Kafka struct {
 	Partitions        int32    `yaml:"partitions"`
 	ReplicationFactor int16    `yaml:"replication_factor"`
 	SchemaRegistry    string   `yaml:"schema_registry"`
+	TLS               *TLS     `yaml:"tls"`
+	SASL              *SASL    `yaml:"sasl"`
 }
 
-// HTTP says where to serve.
+// HTTP says where to serve, and whom.
 type HTTP struct {
-	Listen string `yaml:"listen"`
+	Listen string   `yaml:"listen"`
+	Tokens []string `yaml:"tokens"`
+	TLS    *TLS     `yaml:"tls"`
+}
+
+// API caps each query.
+type API struct {
+	Timeout        time.Duration `yaml:"timeout"`
+	MaxMemoryBytes int64         `yaml:"max_memory_bytes"`
+	MaxGroups      int           `yaml:"max_groups"`
+}
+
+// Verify schedules the background comparison with PostgreSQL. An Every of 0 turns it off.
+type Verify struct {
+	Every         time.Duration `yaml:"every"`
+	RowsPerSecond int           `yaml:"rows_per_second"`
 }
 
 // Snapshot limits the reading of existing rows.
@@ -70,6 +116,10 @@ type View struct {
 	Via       *Via             `yaml:"via"`
 	Exclude   []ColumnName     `yaml:"exclude"`
 	Arrays    map[string]Array `yaml:"arrays"`
+
+	// The enricher rebuilds a view whose JSON has changed. These two do not affect the rows.
+	Visibility *string               `yaml:"visibility" json:"-"`
+	Indexes    map[ColumnName]string `yaml:"indexes" json:"-"`
 }
 
 // Via is a table between a view's rows and their namespaces.

@@ -56,14 +56,7 @@ func Parse(text []byte) (*Config, error) {
 		return nil, fmt.Errorf("the file holds %d YAML documents; write exactly one", len(bodies))
 	}
 
-	c := &Config{
-		Name:        "treeline",
-		Kafka:       Kafka{Partitions: 3, ReplicationFactor: -1},
-		HTTP:        HTTP{Listen: "127.0.0.1:8080"},
-		StateDir:    "state",
-		MaxRowBytes: 16 << 20,
-		unset:       map[System]error{},
-	}
+	c := defaults()
 	for _, node := range ast.Filter(ast.MappingValueType, bodies[0]) {
 		if entry, ok := node.(*ast.MappingValueNode); ok {
 			keepMeaning(entry)
@@ -88,6 +81,9 @@ func keepMeaning(entry *ast.MappingValueNode) {
 	case ast.NullType:
 		if tableColumns.MatchString(entry.GetPath()) { // with every entry commented out, it must not mean all columns
 			entry.Value = ast.Sequence(value.GetToken(), true)
+		}
+		if strings.HasSuffix(entry.GetPath(), ".visibility") && !strings.Contains(entry.GetPath(), ".where.") { // nor this that all may see all
+			entry.Value = &ast.StringNode{BaseNode: &ast.BaseNode{}, Token: value.GetToken()}
 		}
 	case ast.IntegerType, ast.FloatType, ast.BoolType:
 		if strings.Contains(entry.GetPath(), ".where.") { // 010 is not 8, and as text 1.10 is not 1.1

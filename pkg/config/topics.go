@@ -86,3 +86,6 @@ func (c *Config) ConsumerGroup() string { return c.Name + ".consumer" }
 
 // EnricherGroup is the Kafka group of the enrichers.
 func (c *Config) EnricherGroup() string { return c.Name + ".enricher" }
+
+// ViewGroup shows lag tools how far a view has read its inputs. It has no members. It is also the view's transactional id.
+func (c *Config) ViewGroup(view string) string { return c.EnricherGroup() + "." + view }

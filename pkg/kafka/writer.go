@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -20,10 +22,16 @@ type Writer struct {
 	done    func(*kgo.Record, error)
 
 	// Records and their bytes are cut from slabs, to allocate per thousand rows and not per row.
-	records []kgo.Record
-	bytes   []byte
-	last    *kgo.Record
+	records   []kgo.Record
+	bytes     []byte
+	last      *kgo.Record
+	written   int // in the open transaction
+	committed prometheus.Counter
 }
+
+var committedRecords = promauto.NewCounterVec(prometheus.CounterOpts{
+	Name: "treeline_kafka_records_committed_total", Help: "Records that the producer or a view's task has committed to Kafka.",
+}, []string{"writer"})
 
 // NewWriter fences every earlier writer with the same id, and settles the transaction that it left open.
 func (c *Cluster) NewWriter(ctx context.Context, id string) (*Writer, error) {
@@ -46,7 +54,7 @@ func (c *Cluster) NewWriter(ctx context.Context, id string) (*Writer, error) {
 		client.Close()
 		return nil, fmt.Errorf("take over Kafka transactions as %s: %w", id, err)
 	}
-	w := &Writer{ctx: ctx, client: client}
+	w := &Writer{ctx: ctx, client: client, committed: committedRecords.WithLabelValues(id)}
 	w.done = func(r *kgo.Record, err error) {
 		if err != nil {
 			w.fail(fmt.Errorf("write to topic %s: %w", r.Topic, err))
@@ -78,6 +86,7 @@ func (w *Writer) Write(topic string, partition int32, key, value []byte) {
 	if len(value) > slabBytes/16 {
 		w.records = nil // a slab lives as long as its newest record, and so would this value
 	}
+	w.written++
 	w.client.Produce(w.ctx, w.last, w.done)
 }
 
@@ -114,7 +123,8 @@ func (w *Writer) Commit() (int64, error) {
 	if err := w.client.EndTransaction(w.ctx, kgo.TryCommit); err != nil {
 		return 0, fmt.Errorf("commit a Kafka transaction: %w", err)
 	}
-	w.began = time.Time{}
+	w.committed.Add(float64(w.written))
+	w.began, w.written = time.Time{}, 0
 	return w.last.Offset, nil
 }
 

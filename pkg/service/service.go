@@ -6,6 +6,9 @@ import (
 	"errors"
 	"log/slog"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 type fatal struct{ error }
@@ -29,6 +32,10 @@ const (
 	repeatAfter = time.Minute // for the log line of an error that stays the same
 )
 
+var retries = promauto.NewCounter(prometheus.CounterOpts{
+	Name: "treeline_retries_total", Help: "Times that work stopped with an error and was started again from what is durable.",
+})
+
 // Retry calls run, with backoff, until it succeeds, fails fatally or ctx ends. Only a fatal error is returned.
 func Retry(ctx context.Context, log *slog.Logger, run func(context.Context) error) error {
 	var (
@@ -45,6 +52,7 @@ func Retry(ctx context.Context, log *slog.Logger, run func(context.Context) erro
 		if err == nil || ctx.Err() != nil {
 			return nil
 		}
+		retries.Inc()
 		if time.Since(started) > 2*lastDelay {
 			delay = firstDelay
 		}

@@ -23,6 +23,10 @@ type Stamp struct {
 	Epoch    event.Version  `json:"epoch,omitempty"`
 	Revision event.Version  `json:"revision,omitempty"`
 	Schema   event.SchemaID `json:"schema,omitempty"`
+	// Replay is the last request for one that the table's rows are newer than.
+	Replay event.Version `json:"replay,omitempty"`
+	// Shard is the Place for which the table was filled.
+	Shard string `json:"shard,omitempty"`
 }
 
 // SQL returns the stamp as a string literal.
@@ -47,22 +51,17 @@ type Entry struct {
 	Gap  event.Gap
 }
 
-type entryKey struct {
-	table, topic string
-	partition    int32
-}
-
 // State is one reading of the tables and the ledger.
 type State struct {
 	Tables  map[string]Table
-	entries map[entryKey]Entry
+	entries map[string]map[string]map[int32]Entry // by table UUID, topic id and partition
 }
 
 // Entries returns the ledger's lines for a table and its topic, by partition.
 func (s *State) Entries(table Table, topic kafka.Topic) []Entry {
 	entries := make([]Entry, topic.Partitions)
 	for p := range topic.Partitions {
-		entries[p] = s.entries[entryKey{table.UUID, topic.ID, p}]
+		entries[p] = s.entries[table.UUID][topic.ID][p]
 	}
 	return entries
 }
@@ -79,7 +78,7 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 	if err := db.Select(ctx, &tables, "SELECT name, "+id+" AS id, comment FROM system.tables WHERE database = "+Literal(db.Database)); err != nil {
 		return nil, db.Explain(err)
 	}
-	state := &State{Tables: map[string]Table{}, entries: map[entryKey]Entry{}}
+	state := &State{Tables: map[string]Table{}, entries: map[string]map[string]map[int32]Entry{}}
 	for _, row := range tables {
 		t := Table{Name: row.Name, UUID: row.UUID}
 		if json.Unmarshal([]byte(row.Comment), &t.Stamp) != nil {
@@ -103,7 +102,13 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 		return nil, fmt.Errorf("read %s: %w", Ledger, db.Explain(err))
 	}
 	for _, l := range lines {
-		state.entries[entryKey{l.Table, l.Topic, l.Partition}] = Entry{l.Position, event.Version(l.Mark), event.Gap(l.Gap)}
+		if state.entries[l.Table] == nil {
+			state.entries[l.Table] = map[string]map[int32]Entry{}
+		}
+		if state.entries[l.Table][l.Topic] == nil {
+			state.entries[l.Table][l.Topic] = map[int32]Entry{}
+		}
+		state.entries[l.Table][l.Topic][l.Partition] = Entry{l.Position, event.Version(l.Mark), event.Gap(l.Gap)}
 	}
 	return state, nil
 }

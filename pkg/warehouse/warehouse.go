@@ -3,11 +3,13 @@
 package warehouse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -22,6 +24,11 @@ type DB struct {
 	driver.Conn
 	Database string
 	address  string
+
+	config  *config.Config
+	options clickhouse.Options
+	mu      sync.Mutex
+	shards  []Shard
 }
 
 // pinned overrides what the server or the user's profile may have set.
@@ -43,17 +50,24 @@ func Open(c *config.Config) (*DB, error) {
 	if err != nil || options.Protocol != clickhouse.Native { // the error's text may quote the password
 		return nil, config.Invalid(errors.New("clickhouse.url cannot be used; write clickhouse://user:password@host:9000/database, with the native port and odd characters percent-encoded"))
 	}
-	db := &DB{Database: options.Auth.Database, address: strings.Join(options.Addr, ",")}
-	if db.Database == "" {
-		db.Database = "default"
+	if c.ClickHouse.TLS != nil {
+		if options.TLS, err = c.ClickHouse.TLS.Load("clickhouse.tls"); err != nil {
+			return nil, err
+		}
 	}
+	database := cmp.Or(options.Auth.Database, "default")
 	options.Auth.Database = ""
 	maps.Copy(options.Settings, pinned)
 	options.MaxCompressionBuffer = 1 << 20 // each connection keeps a buffer of this size, with or without compression
 	options.FreeBufOnConnRelease = true
 	options.MaxOpenConns = max(options.MaxOpenConns, 16)
 	options.ReadTimeout = max(options.ReadTimeout, 6*time.Hour) // copying a table or a sweep can be silent for long
-	db.Conn, err = clickhouse.Open(options)
+	return dial(c, *options, database)
+}
+
+func dial(c *config.Config, options clickhouse.Options, database string) (db *DB, err error) {
+	db = &DB{Database: database, address: strings.Join(options.Addr, ","), config: c, options: options}
+	db.Conn, err = clickhouse.Open(&options)
 	return db, err
 }
 

@@ -1,0 +1,75 @@
+package warehouse
+
+import (
+	"context"
+	"maps"
+	"math"
+
+	"treeline/pkg/event"
+)
+
+// NextName is the table that a new epoch fills. It takes the place of the given one when it is whole.
+func NextName(table string) string { return "_treeline_next_" + table }
+
+// TwinName is the table that a replay fills, beside the given one.
+func TwinName(table string) string { return "_treeline_replay_" + table }
+
+// Progress is how far a table has come, over all shards. It is zero for one that does not exist.
+type Progress struct {
+	// Mark is the source time up to which the table is whole. It is 0 until the first load has arrived.
+	Mark event.Version
+	// Epoch and Replay are the lowest of the shards' stamps. Schema is the first shard's.
+	Epoch, Replay event.Version
+	Schema        event.SchemaID
+	// UUIDs changes whenever another table takes the name.
+	UUIDs string
+	// Entries holds the ledger's lines by topic id and partition.
+	Entries map[string]map[int32]Entry
+}
+
+// ReadProgress returns the progress of every table that the consumer made, by name.
+func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
+	shards, err := db.Shards(ctx)
+	if err != nil {
+		return nil, err
+	}
+	states := make([]*State, len(shards))
+	for i, s := range shards {
+		if states[i], err = s.ReadState(ctx); err != nil {
+			return nil, err
+		}
+	}
+	all := map[string]Progress{}
+	for _, state := range states {
+		for name, t := range state.Tables {
+			if _, done := all[name]; !done && t.Topic != "" {
+				all[name] = progress(name, t.Stamp, shards, states)
+			}
+		}
+	}
+	return all, nil
+}
+
+func progress(name string, first Stamp, shards []Shard, states []*State) Progress {
+	p := Progress{Mark: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Schema: first.Schema, Entries: map[string]map[int32]Entry{}}
+	for i, state := range states {
+		t := state.Tables[name]
+		var mark event.Version
+		for topic, entries := range state.entries[t.UUID] {
+			if p.Entries[topic] == nil {
+				p.Entries[topic] = map[int32]Entry{}
+			}
+			maps.Copy(p.Entries[topic], entries)
+			least := event.Version(math.MaxInt64)
+			for _, e := range entries {
+				least = min(least, e.Mark)
+			}
+			mark = max(mark, least) // what a deleted topic promised still holds
+		}
+		if t.Epoch != first.Epoch || t.Shard != shards[i].Place() {
+			mark = 0 // the shards do not agree on where a row belongs
+		}
+		p.Mark, p.Epoch, p.Replay, p.UUIDs = min(p.Mark, mark), min(p.Epoch, t.Epoch), min(p.Replay, t.Replay), p.UUIDs+t.UUID
+	}
+	return p
+}
