@@ -25,6 +25,10 @@ type pipeline struct {
 	name, dir, config string
 	// settings is the configuration after the addresses.
 	settings string
+	// clickhouseURL names the database, and clickhouseKeys are further keys of that section, each after a comma.
+	clickhouseURL, clickhouseKeys string
+	// shards are the instances that sharded has started.
+	shards []shard
 
 	sessions   map[string]*pgx.Conn
 	clickhouse clickhouse.Conn
@@ -47,6 +51,7 @@ func newPipeline(t *testing.T, options string) *pipeline {
 		log, _ := os.ReadFile(servers.ClickHouse.Log)
 		t.Fatalf("ClickHouse is down: %v\n%s", err, log)
 	}
+	p.clickhouseURL = servers.ClickHouseDatabaseURL(p.name)
 	p.config = filepath.Join(p.dir, "treeline.yml")
 	p.in(maintenance, "CREATE ROLE {name} LOGIN REPLICATION")
 	p.in(maintenance, "CREATE DATABASE {name} OWNER {name} "+options)
@@ -71,8 +76,41 @@ func (p *pipeline) close() {
 	}
 	p.in(maintenance, "DROP DATABASE {name} WITH (FORCE)") // refused while a slot is active
 	p.hangUp()
-	p.ch("DROP DATABASE IF EXISTS {name} SYNC")
-	p.must(p.clickhouse.Close())
+	if p.shards == nil {
+		p.ch("DROP DATABASE IF EXISTS {name} SYNC")
+		p.must(p.clickhouse.Close())
+	}
+	for _, s := range p.shards {
+		p.must(errors.Join(s.conn.Close(), s.Kill(), os.RemoveAll(s.Dir)))
+	}
+}
+
+type shard struct {
+	*stack.ClickHouse
+	conn clickhouse.Conn
+}
+
+// sharded moves the pipeline, before it is configured, to the cluster "pair": two ClickHouse
+// instances of its own, which it may stop and kill beside other tests. It talks to the first.
+func sharded(p *pipeline) {
+	instances, err := servers.StartShards(p.Context())
+	p.must(errors.Join(err, p.clickhouse.Close()))
+	for _, instance := range instances {
+		conn, err := stack.OpenClickHouse(instance.URL)
+		p.must(err)
+		p.shards = append(p.shards, shard{instance, conn})
+	}
+	p.clickhouse = p.shards[0].conn
+	p.clickhouseURL, p.clickhouseKeys = strings.TrimSuffix(p.shards[0].URL, "default")+p.name, ", cluster: pair"
+}
+
+// onShard takes the steps with ClickHouse's queries going to one shard, counted from 0.
+func onShard(i int, steps ...step) step {
+	return func(p *pipeline) {
+		defer func(before clickhouse.Conn) { p.clickhouse = before }(p.clickhouse)
+		p.clickhouse = p.shards[i].conn
+		all(steps...)(p)
+	}
 }
 
 func (p *pipeline) must(err error) {
@@ -158,8 +196,8 @@ func (p *pipeline) configure(settings string) {
 		settings = "http: {listen: '127.0.0.1:0'}\n" + settings
 	}
 	p.settings = settings
-	p.must(os.WriteFile(p.config, fmt.Appendf(nil, "name: %s\npostgres: {url: %q}\nkafka: {brokers: [%q]}\nclickhouse: {url: %q}\nstate_dir: %q\n%s\n",
-		p.name, p.url(p.name, p.name), servers.KafkaBrokers, servers.ClickHouseDatabaseURL(p.name), filepath.Join(p.dir, "state"), settings), 0o600))
+	p.must(os.WriteFile(p.config, fmt.Appendf(nil, "name: %s\npostgres: {url: %q}\nkafka: {brokers: [%q]}\nclickhouse: {url: %q%s}\nstate_dir: %q\n%s\n",
+		p.name, p.url(p.name, p.name), servers.KafkaBrokers, p.clickhouseURL, p.clickhouseKeys, filepath.Join(p.dir, "state"), settings), 0o600))
 }
 
 // start runs a command as a service. Digits after its name tell instances apart.

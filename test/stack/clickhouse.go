@@ -21,6 +21,7 @@ const clickHouseSettings = `<clickhouse>
   <logger><level>fatal</level><console>1</console></logger>
   <users_config>%s</users_config>
   <shutdown_wait_unfinished>1</shutdown_wait_unfinished>
+  %s
 </clickhouse>
 `
 
@@ -40,43 +41,74 @@ const clickHouseUsers = `<clickhouse>
 </clickhouse>
 `
 
-// startClickHouse runs ClickHouse's embedded build as a server. Its native port
+// clickHousePair has the relays' ports, so each instance reaches both shards, itself too, as any client does.
+const clickHousePair = `<remote_servers><pair>
+    <shard><replica><host>127.0.0.1</host><port>%d</port></replica></shard>
+    <shard><replica><host>127.0.0.1</host><port>%d</port></replica></shard>
+  </pair></remote_servers>`
+
+// ClickHouse is ClickHouse's embedded build, run as a server. Its native port
 // is reached only through a relay, because one TCP reset there would abort it.
-func (s *Stack) startClickHouse(ctx context.Context, library string) error {
-	var native, relay, web int
-	if err := s.ports.reserve(&native, &relay, &web); err != nil {
+type ClickHouse struct {
+	*Server
+	URL, HTTPURL string
+
+	native, relay, web int
+}
+
+func (s *Stack) startClickHouse(ctx context.Context) error {
+	c, err := s.newClickHouse()
+	if err != nil {
 		return err
 	}
-	s.ClickHouseURL = fmt.Sprintf("clickhouse://default@%s/default", loopback(relay))
-	s.ClickHouseHTTPURL = "http://" + loopback(web)
-	s.ClickHouse = s.newServer("clickhouse")
+	s.ClickHouse, s.ClickHouseURL, s.ClickHouseHTTPURL = c.Server, c.URL, c.HTTPURL
+	return c.start(ctx, "")
+}
 
-	dir := s.ClickHouse.Dir
-	config, users := dir+".xml", dir+"-users.xml"
-	if err := errors.Join(
-		os.Mkdir(dir, 0o700),
-		os.WriteFile(config, fmt.Appendf(nil, clickHouseSettings, native, web, users), 0o644),
-		os.WriteFile(users, []byte(clickHouseUsers), 0o644),
-	); err != nil {
-		return fmt.Errorf("write ClickHouse's configuration: %w", err)
+// StartShards starts two further instances, which both know the cluster "pair", with each as one shard.
+func (s *Stack) StartShards(ctx context.Context) ([]*ClickHouse, error) {
+	first, firstErr := s.newClickHouse()
+	second, secondErr := s.newClickHouse()
+	if err := errors.Join(firstErr, secondErr); err != nil {
+		return nil, err
 	}
+	cluster := fmt.Sprintf(clickHousePair, first.relay, second.relay)
+	return []*ClickHouse{first, second}, errors.Join(first.start(ctx, cluster), second.start(ctx, cluster))
+}
+
+func (s *Stack) newClickHouse() (*ClickHouse, error) {
+	c := &ClickHouse{Server: s.newServer("clickhouse")}
+	if err := s.ports.reserve(&c.native, &c.relay, &c.web); err != nil {
+		return nil, err
+	}
+	c.URL, c.HTTPURL = fmt.Sprintf("clickhouse://default@%s/default", loopback(c.relay)), "http://"+loopback(c.web)
 	// The server stops first: the end of the relay would reset its connections.
-	s.ClickHouse.programs = []program{{
+	c.programs = []program{{
 		name: "ClickHouse",
 		path: s.opts.Devstack,
-		args: []string{"clickhouse", "--library", library, "--config", config, "--dir", dir, "--http-url", s.ClickHouseHTTPURL},
-		dir:  dir,
+		args: []string{"clickhouse", "--library", s.tools.chdbLibrary, "--config", c.Dir + ".xml", "--dir", c.Dir, "--http-url", c.HTTPURL},
+		dir:  c.Dir,
 		// It says so when it had to hang up on clients that stayed connected.
 		stopStatus: 1,
 	}, {
 		name: "ClickHouse's relay",
 		path: s.opts.Devstack,
-		args: []string{"relay", "--port", strconv.Itoa(relay), "--server-port", strconv.Itoa(native), "--http-url", s.ClickHouseHTTPURL},
+		args: []string{"relay", "--port", strconv.Itoa(c.relay), "--server-port", strconv.Itoa(c.native), "--http-url", c.HTTPURL},
 	}}
-	s.ClickHouse.probe = func(ctx context.Context) error {
-		return probeClickHouse(ctx, s.ClickHouseHTTPURL, loopback(relay))
+	c.probe = func(ctx context.Context) error { return probeClickHouse(ctx, c.HTTPURL, loopback(c.relay)) }
+	return c, nil
+}
+
+func (c *ClickHouse) start(ctx context.Context, settings string) error {
+	users := c.Dir + "-users.xml"
+	if err := errors.Join(
+		os.Mkdir(c.Dir, 0o700),
+		os.WriteFile(c.Dir+".xml", fmt.Appendf(nil, clickHouseSettings, c.native, c.web, users, settings), 0o644),
+		os.WriteFile(users, []byte(clickHouseUsers), 0o644),
+	); err != nil {
+		return fmt.Errorf("write ClickHouse's configuration: %w", err)
 	}
-	return s.ClickHouse.Start(ctx)
+	return c.Start(ctx)
 }
 
 // ClickHouseDatabaseURL is ClickHouseURL with another database.

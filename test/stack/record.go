@@ -24,10 +24,9 @@ type RecordedProcess struct {
 // Record describes the stack as it runs now.
 func (s *Stack) Record() Record {
 	r := Record{Dir: s.Dir, Embedded: s.opts.Embedded, Env: s.Env()}
-	for _, server := range []*Server{s.Postgres, s.Kafka, s.ClickHouse} {
-		if server == nil {
-			continue
-		}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, server := range s.servers {
 		for _, p := range server.processes() {
 			r.Processes = append(r.Processes, RecordedProcess{p.id, p.abort})
 		}

@@ -35,8 +35,15 @@ type Server struct {
 }
 
 func (s *Stack) newServer(name string) *Server {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.ContainsFunc(s.servers, func(other *Server) bool { return other.name == name }) {
+		name = fmt.Sprintf("%s-%d", name, len(s.servers))
+	}
 	dir := filepath.Join(s.Dir, name)
-	return &Server{Dir: dir, Log: dir + ".log", name: name, detached: s.opts.Detached}
+	server := &Server{Dir: dir, Log: dir + ".log", name: name, detached: s.opts.Detached}
+	s.servers = append(s.servers, server)
+	return server
 }
 
 // Start starts a server that was stopped or killed, and returns once it answers.

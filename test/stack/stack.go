@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -44,7 +45,11 @@ type Stack struct {
 	Dir string
 
 	opts  Options
+	tools installation
 	ports portSet
+
+	mu      sync.Mutex
+	servers []*Server // the three, and all that tests have added
 }
 
 // Start installs what is missing and returns once all three servers answer.
@@ -60,25 +65,25 @@ func Start(ctx context.Context, opts Options) (*Stack, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create the stack's directory: %w", err)
 	}
-	s := &Stack{Dir: dir, PostgresBin: tools.postgresBin, opts: opts}
-	if err := s.start(ctx, tools); err != nil {
+	s := &Stack{Dir: dir, PostgresBin: tools.postgresBin, opts: opts, tools: tools}
+	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *Stack) start(ctx context.Context, tools installation) error {
+func (s *Stack) start(ctx context.Context) error {
 	if err := os.Chmod(s.Dir, 0o711); err != nil {
 		return fmt.Errorf("let the postgres user into the stack's directory: %w", err)
 	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return s.startPostgres(ctx) })
-	g.Go(func() error { return s.startClickHouse(ctx, tools.chdbLibrary) })
+	g.Go(func() error { return s.startClickHouse(ctx) })
 	g.Go(func() error {
 		if s.opts.Embedded {
 			return s.startEmbeddedBroker(ctx)
 		}
-		return s.startApacheKafka(ctx, tools.kafkaJars)
+		return s.startApacheKafka(ctx, s.tools.kafkaJars)
 	})
 	return g.Wait()
 }

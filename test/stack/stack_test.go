@@ -96,6 +96,30 @@ func TestStack(t *testing.T) {
 		})
 	})
 
+	t.Run("two shards", func(t *testing.T) {
+		shards, err := s.StartShards(t.Context())
+		must(t, err)
+		var reads []func(context.Context) error
+		for i, shard := range shards {
+			conn, err := OpenClickHouse(shard.URL)
+			must(t, err)
+			defer func() { _ = conn.Close() }()
+			must(t, conn.Exec(t.Context(), "CREATE DATABASE db"))
+			must(t, conn.Exec(t.Context(), "CREATE TABLE db.part ENGINE MergeTree ORDER BY n AS SELECT ? AS n", i+1))
+			must(t, conn.Exec(t.Context(), "CREATE TABLE db.whole AS db.part ENGINE Distributed(pair, db, part)"))
+			reads = append(reads, func(ctx context.Context) error {
+				var got string // an instance that took the other for itself would have its own row twice
+				err := conn.QueryRow(ctx, "SELECT toString(arraySort(groupArray((_shard_num, n)))) FROM db.whole").Scan(&got)
+				if err == nil && got != "[(1,1),(2,2)]" {
+					t.Errorf("instance %d reads %s", i+1, got)
+				}
+				return err
+			})
+		}
+		survivesFaults(t, shards[1].Server, reads[0])
+		survivesFaults(t, shards[0].Server, reads[1])
+	})
+
 	t.Run("Close", func(t *testing.T) {
 		record := s.Record()
 		must(t, s.Postgres.Freeze())
