@@ -17,8 +17,8 @@ import (
 	"treeline/pkg/service"
 )
 
-// producerPatience is how long Snapshot waits for a sign of life from the producer.
-const producerPatience = time.Minute
+// servicePatience is how long a command waits for a sign of life from the service that it has asked.
+const servicePatience = time.Minute
 
 // Snapshot has the named tables read again, or all of them if names is empty, and returns when
 // ClickHouse has the result. A view stands for its tables, and is rebuilt too. A rate above 0 limits each table's rows per second.
@@ -28,7 +28,7 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	if err != nil {
 		return err
 	}
-	brief, cancel := context.WithTimeout(ctx, producerPatience)
+	brief, cancel := context.WithTimeout(ctx, servicePatience)
 	defer cancel()
 	now, err := a.now(brief)
 	if err != nil {
@@ -108,7 +108,7 @@ func (a Admin) followLoads(ctx context.Context, tables []string, asked event.Ver
 		if err := service.Sleep(ctx, 2*pollEvery); err != nil {
 			return errors.New("interrupted; the producer carries on with the snapshot")
 		}
-		if time.Since(alive) > producerPatience {
+		if time.Since(alive) > servicePatience {
 			return errors.Join(errors.New("the producer is not at work; the request stands, and it takes the snapshot when it is"), trouble)
 		}
 		checkpoint, readErr := control.ReadCheckpoint(ctx, records)

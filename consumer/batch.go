@@ -10,7 +10,6 @@ import (
 
 	"treeline/pkg/avro"
 	"treeline/pkg/event"
-	"treeline/pkg/kafka"
 	"treeline/pkg/warehouse"
 )
 
@@ -31,7 +30,7 @@ const (
 	maxColumnBytes = 8 << 20
 )
 
-// batch is a range of each of the topic's partitions.
+// batch is a range of each of the sink's partitions. Its slices follow their order.
 type batch struct {
 	// repeat, if set, fixes the ranges.
 	repeat *intent
@@ -58,7 +57,7 @@ type source struct {
 }
 
 func (s *sink) newBatch(repeat *intent) *batch {
-	n := s.topic.Partitions
+	n := len(s.partitions)
 	b := &batch{repeat: repeat, entries: slices.Clone(s.entries), sweeps: make([]event.Version, n), ahead: make([]*source, n)}
 	for p, q := range s.feed.Queues {
 		if q.Lost {
@@ -85,15 +84,24 @@ func (b *batch) nextSchema(epoch event.Version) (next *source) {
 	return next
 }
 
-func (s *sink) collect(ctx context.Context, b *batch) error {
+// collect fills a batch, up to the given offsets if there are any. After a second of silence it leaves it empty.
+func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 	for idle := false; ; {
-		done := b.repeat != nil
-		for p, q := range s.feed.Queues {
-			if err := s.takeFrom(ctx, b, q); err != nil {
+		done := b.repeat != nil || limits != nil
+		for i, q := range s.feed.Queues {
+			below := int64(math.MaxInt64)
+			if b.repeat != nil {
+				below = b.repeat.ends[i]
+			} else if limits != nil {
+				below = limits[i]
+			}
+			if err := s.takeFrom(ctx, b, i, max(below, q.Next)); err != nil {
 				return err
 			}
-			if b.entries[p].Position = q.Next; b.repeat != nil && q.Next < b.repeat.ends[p] {
-				done = false
+			done = done && q.Next >= below
+			// A new table passes through the topic's history, and is not whole by the marks of long ago.
+			if b.entries[i].Position = q.Next; b.entries[i].Mark != 0 || q.Next >= q.End || limits != nil {
+				b.entries[i].Mark = max(b.entries[i].Mark, s.whole[i])
 			}
 		}
 		if b.began.IsZero() && !slices.Equal(b.entries, s.entries) {
@@ -101,7 +109,7 @@ func (s *sink) collect(ctx context.Context, b *batch) error {
 		}
 		if b.repeat == nil {
 			settled := idle && (b.bytes < busyBytes || b.entries[0].Mark > s.entries[0].Mark)
-			done = b.full() || b.nextSchema(s.table.Epoch) != nil || !b.began.IsZero() && (settled || time.Since(b.began) > maxBatchAge)
+			done = done || settled || b.full() || b.nextSchema(s.table.Epoch) != nil || !b.began.IsZero() && time.Since(b.began) > maxBatchAge
 		}
 		if done {
 			return nil
@@ -118,11 +126,8 @@ func (s *sink) collect(ctx context.Context, b *batch) error {
 	}
 }
 
-func (s *sink) takeFrom(ctx context.Context, b *batch, q *kafka.Queue) error {
-	below := int64(math.MaxInt64)
-	if b.repeat != nil {
-		below = b.repeat.ends[q.Partition]
-	}
+func (s *sink) takeFrom(ctx context.Context, b *batch, i int, below int64) error {
+	q := s.feed.Queues[i]
 	for r := q.Peek(below); r != nil && !b.full(); r = q.Peek(below) {
 		e, err := event.Decode(r.Value)
 		var from *source
@@ -130,14 +135,14 @@ func (s *sink) takeFrom(ctx context.Context, b *batch, q *kafka.Queue) error {
 			from, err = s.source(ctx, e.Schema)
 		}
 		if err == nil && from.toTable == nil && from.Epoch >= s.table.Epoch {
-			b.ahead[q.Partition], b.repeat = from, nil // a batch that this table cannot take was never inserted
+			b.ahead[i], b.repeat = from, nil // a batch that this table cannot take was never inserted
 			return nil
 		}
 		if err == nil {
-			err = s.add(b, q.Partition, &e, from)
+			err = s.add(b, i, &e, from)
 		}
 		if errors.Is(err, avro.ErrCorrupt) || errors.Is(err, event.ErrUnknownSchema) {
-			b.entries[q.Partition].Gap = event.Lost
+			b.entries[i].Gap = event.Lost
 		} else if err != nil {
 			return err
 		}
@@ -168,17 +173,17 @@ func (s *sink) source(ctx context.Context, id event.SchemaID) (*source, error) {
 	return from, nil
 }
 
-func (s *sink) add(b *batch, partition int32, e *event.Event, from *source) error {
-	entry := &b.entries[partition]
+func (s *sink) add(b *batch, i int, e *event.Event, from *source) error {
+	entry, partition := &b.entries[i], s.partitions[i]
 	entry.Gap = entry.Gap.After(e, from.Epoch)
 	switch {
 	case from.toTable == nil: // its epoch is over
 	case e.Op == event.Mark:
-		if s.seen[partition] = max(s.seen[partition], e.AsOf); entry.Gap == 0 {
-			entry.Mark = max(entry.Mark, e.AsOf)
+		if s.seen[i] = max(s.seen[i], e.AsOf); entry.Gap == 0 {
+			s.whole[i] = max(s.whole[i], e.AsOf)
 		}
 	case e.Op == event.Sweep:
-		b.sweeps[partition] = max(b.sweeps[partition], e.Version)
+		b.sweeps[i] = max(b.sweeps[i], e.Version)
 	default:
 		if len(e.OldPath) > 0 && (!s.target.View || s.schema.Columns[0].Key == 0) {
 			return avro.ErrCorrupt // only a table sorted by path has moves

@@ -13,6 +13,7 @@ import (
 
 // A new epoch fills a second table, which takes the first one's place when it is whole. Readers keep their rows meanwhile.
 func (s *sink) nextName() string { return warehouse.NextName(s.target.Table) }
+func (s *sink) twinName() string { return warehouse.TwinName(s.target.Table) }
 func (s *sink) copyName() string { return "_treeline_copy_" + s.target.Table }
 
 func (s *sink) exec(ctx context.Context, sql string) error {
@@ -33,6 +34,9 @@ func (s *sink) findTable(ctx context.Context, state *warehouse.State) error {
 		return err
 	}
 	leftovers := []string{s.copyName()}
+	if !s.resumable(state.Tables[s.twinName()], live) {
+		leftovers = append(leftovers, s.twinName())
+	}
 	if s.table = live; next.Epoch > live.Epoch && next.Topic == s.topic.Name {
 		s.table = next
 	} else {
@@ -53,8 +57,12 @@ func (s *sink) use(schema *event.Schema) {
 	s.sources, s.lastSizes = map[event.SchemaID]*source{}, nil
 }
 
-func stamp(id event.SchemaID, schema *event.Schema) warehouse.Stamp {
-	return warehouse.Stamp{Format: warehouse.Format, Topic: schema.Topic, Epoch: schema.Epoch, Revision: schema.Revision, Schema: id}
+// create makes a table with the sink's layout, which starts at the sink's entries.
+func (s *sink) create(ctx context.Context, name string, t warehouse.Table, existing map[string]field) error {
+	if err := s.ledger.write(ctx, t, s.topic, s.partitions, s.entries); err != nil {
+		return err
+	}
+	return s.exec(ctx, s.layout.create(s.db.Name(name), t, storage{s.ledger.replicated.Load(), s.Config.ClickHouse.StoragePolicy}, existing))
 }
 
 // beginEpoch makes the table for an epoch that all partitions have reached.
@@ -62,7 +70,9 @@ func (s *sink) beginEpoch(ctx context.Context, to *source) error {
 	if err := s.fence(ctx); err != nil {
 		return err
 	}
-	t := warehouse.Table{Name: s.target.Table, UUID: uuid.NewString(), Stamp: stamp(to.id, to.Schema)}
+	t := warehouse.Table{Name: s.target.Table, UUID: uuid.NewString(), Stamp: warehouse.Stamp{
+		Format: warehouse.Format, Topic: to.Topic, Epoch: to.Epoch, Revision: to.Revision, Schema: to.id, Replay: s.replayAsked, Shard: s.db.Place(),
+	}}
 	if s.table.Name != "" {
 		t.Name = s.nextName()
 		s.Log.Info("rebuilding the table; readers keep the old rows until it is whole")
@@ -71,14 +81,14 @@ func (s *sink) beginEpoch(ctx context.Context, to *source) error {
 		}
 	}
 	for p := range s.entries {
-		s.entries[p].Mark = 0
-	}
-	if err := s.ledger.write(ctx, t, s.topic, s.entries); err != nil {
-		return err
+		s.entries[p].Mark, s.whole[p] = 0, 0
 	}
 	s.table = t
 	s.use(to.Schema)
-	return s.exec(ctx, s.layout.create(s.db.Name(t.Name), t, nil))
+	if err := s.create(ctx, t.Name, t, nil); err != nil {
+		return err
+	}
+	return s.reconcile(ctx)
 }
 
 // finishEpoch puts the rebuilt table in place once every partition has marked it whole.
@@ -96,9 +106,14 @@ func (s *sink) finishEpoch(ctx context.Context) error {
 	s.table.Name = s.target.Table
 	s.Log.Info("the rebuilt table is whole, and takes the old one's place")
 	if _, exists := state.Tables[s.target.Table]; !exists {
-		return s.exec(ctx, "RENAME TABLE "+s.db.Name(s.nextName())+" TO "+s.db.Name(s.target.Table))
+		err = s.exec(ctx, "RENAME TABLE "+s.db.Name(s.nextName())+" TO "+s.db.Name(s.target.Table))
+	} else {
+		err = s.replace(ctx, s.nextName())
 	}
-	return s.replace(ctx, s.nextName())
+	if err != nil {
+		return err
+	}
+	return s.distribute(ctx)
 }
 
 // replace gives the table's name to another, atomically. Users' materialized views follow the name.
@@ -114,7 +129,7 @@ func (s *sink) revise(ctx context.Context, to *source) error {
 	if err := s.fence(ctx); err != nil {
 		return err
 	}
-	s.table.Stamp = stamp(to.id, to.Schema)
+	s.table.Revision, s.table.Schema = to.Revision, to.id
 	if err := s.exec(ctx, "ALTER TABLE "+s.db.Name(s.table.Name)+" MODIFY COMMENT "+s.table.SQL()); err != nil {
 		return err
 	}
@@ -122,8 +137,21 @@ func (s *sink) revise(ctx context.Context, to *source) error {
 	return s.reconcile(ctx)
 }
 
-// reconcile makes the table's columns those of the layout.
+// reconcile gives the table the layout's columns and the configuration's indexes.
 func (s *sink) reconcile(ctx context.Context) error {
+	if err := s.dropIndexes(ctx); err != nil { // an index would keep its column from changing
+		return err
+	}
+	if err := s.reconcileColumns(ctx); err != nil {
+		return err
+	}
+	if err := s.addIndexes(ctx); err != nil {
+		return err
+	}
+	return s.distribute(ctx)
+}
+
+func (s *sink) reconcileColumns(ctx context.Context) error {
 	var columns []field
 	if err := s.db.Select(ctx, &columns, fmt.Sprintf("SELECT name, type, comment FROM system.columns WHERE database = %s AND table = %s AND startsWith(comment, '%s')",
 		warehouse.Literal(s.db.Database), warehouse.Literal(s.table.Name), commentPrefix)); err != nil {
@@ -165,14 +193,10 @@ func (s *sink) copyTable(ctx context.Context, existing map[string]field) error {
 			from, to = append(from, old.Name), append(to, f.Name)
 		}
 	}
-	if err := s.ledger.write(ctx, t, s.topic, s.entries); err != nil {
+	if err := s.create(ctx, s.copyName(), t, existing); err != nil {
 		return err
 	}
-	name := s.db.Name(s.copyName())
-	if err := s.exec(ctx, s.layout.create(name, t, existing)); err != nil {
-		return err
-	}
-	if err := s.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", name, quoteAll(to), quoteAll(from), s.db.Name(t.Name))); err != nil {
+	if err := s.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", s.db.Name(s.copyName()), quoteAll(to), quoteAll(from), s.db.Name(t.Name))); err != nil {
 		return err
 	}
 	if err := s.fence(ctx); err != nil {

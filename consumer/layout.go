@@ -96,14 +96,39 @@ const tableSettings = durable +
 	", share_nested_offsets = 0" + // or arrays named a.x and a.y would have to be equally long
 	", auto_statistics_types = '', min_level_for_wide_part = 1" // both make inserts cheaper
 
-func (l layout) create(name string, t warehouse.Table, existing map[string]field) string {
+// storage is where a table's parts are kept.
+type storage struct {
+	replicated bool
+	policy     string
+}
+
+// engine takes no path in Keeper: a Replicated database supplies it, and ClickHouse Cloud makes the engine a Shared one.
+func engine(replicated bool) string {
+	if replicated {
+		return "ReplicatedReplacingMergeTree"
+	}
+	return "ReplacingMergeTree"
+}
+
+func (l layout) create(name string, t warehouse.Table, on storage, existing map[string]field) string {
+	settings := tableSettings
+	if on.replicated {
+		settings += ", replicated_deduplication_window = 1000, replicated_deduplication_window_seconds = 604800"
+	}
+	if on.policy != "" {
+		settings += ", storage_policy = " + warehouse.Literal(on.policy)
+	}
+	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY 1)
+		ENGINE = %[5]s(%[4]s, %[6]s) ORDER BY (%s) SETTINGS %s COMMENT %s`,
+		name, t.UUID, l.definitions(existing), l.version, engine(on.replicated), l.deleted, quoteAll(l.key), settings, t.SQL())
+}
+
+func (l layout) definitions(existing map[string]field) string {
 	var definitions []string
 	for _, f := range l.fields {
 		definitions = append(definitions, f.definition(existing))
 	}
-	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY 1)
-		ENGINE = ReplacingMergeTree(%[4]s, %s) ORDER BY (%s) SETTINGS %s COMMENT %s`,
-		name, t.UUID, strings.Join(definitions, ", "), l.version, l.deleted, quoteAll(l.key), tableSettings, t.SQL())
+	return strings.Join(definitions, ", ")
 }
 
 func (l layout) names() []string {

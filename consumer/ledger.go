@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -15,22 +16,32 @@ import (
 	"treeline/pkg/warehouse"
 )
 
-// ledger is shared by the sinks. Every mark reaches all of them at once, so their reads and writes are merged.
+// ledger is shared by a shard's sinks. Every mark reaches all of them at once, so their reads and writes are merged.
 type ledger struct {
-	db     *warehouse.DB
-	reads  merger[struct{}, *warehouse.State]
-	writes merger[[]string, struct{}]
+	db warehouse.Shard
+	// replicated says that the database keeps its tables on several servers. create finds it out.
+	replicated atomic.Bool
+	reads      merger[struct{}, *warehouse.State]
+	writes     merger[[]string, struct{}]
 }
 
-func newLedger(db *warehouse.DB) *ledger {
+func newLedger(db warehouse.Shard) *ledger {
 	l := &ledger{db: db}
 	l.reads.run = func(ctx context.Context, _ []struct{}) (*warehouse.State, error) { return db.ReadState(ctx) }
 	l.writes.run = func(ctx context.Context, rows [][]string) (struct{}, error) {
-		return struct{}{}, db.Exec(unchecked(ctx), "INSERT INTO "+db.Name(warehouse.Ledger)+
-			" (table_uuid, topic_id, partition, position, mark, gap, topic) VALUES "+strings.Join(slices.Concat(rows...), ", "))
+		for {
+			err := db.Exec(unchecked(ctx), "INSERT INTO "+db.Name(warehouse.Ledger)+
+				" (table_uuid, topic_id, partition, position, mark, gap, topic) VALUES "+strings.Join(slices.Concat(rows...), ", "))
+			if warehouse.Code(err) != quorumPending || service.Sleep(ctx, mergeWindow) != nil {
+				return struct{}{}, err
+			}
+		}
 	}
 	return l
 }
+
+// quorumPending is the refusal of an insert while another consumer's is on its way to the replicas.
+const quorumPending = 286
 
 // unchecked is for inserts that may be repeated. A token can outlive its insert, so they are safer without one.
 func unchecked(ctx context.Context) context.Context {
@@ -42,18 +53,18 @@ const durable = "fsync_after_insert = 1, fsync_part_directory = 1"
 
 // create makes the database and the ledger, if they are missing.
 func (l *ledger) create(ctx context.Context) error {
-	exists, err := l.db.CheckServer(ctx)
+	database, err := l.db.CheckServer(ctx)
 	if err != nil {
 		return err
 	}
-	if !exists {
+	if l.replicated.Store(database.Replicated); !database.Exists {
 		if err := l.db.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+warehouse.Quote(l.db.Database)); err != nil {
 			return l.db.Explain(err)
 		}
 	}
 	return l.db.Explain(l.db.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+l.db.Name(warehouse.Ledger)+` (
 		table_uuid UUID, topic_id UUID, partition Int32, position UInt64, mark DateTime64(6, 'UTC'), gap Int64, topic String
-	) ENGINE = ReplacingMergeTree(position) ORDER BY (table_uuid, topic_id, partition)
+	) ENGINE = `+engine(database.Replicated)+`(position) ORDER BY (table_uuid, topic_id, partition)
 	SETTINGS old_parts_lifetime = 10, auto_statistics_types = '', `+durable+" COMMENT "+warehouse.Stamp{Format: warehouse.Format}.SQL()))
 }
 
@@ -63,11 +74,11 @@ func (l *ledger) read(ctx context.Context) (*warehouse.State, error) {
 }
 
 // write stores all of a table's entries at once.
-func (l *ledger) write(ctx context.Context, table warehouse.Table, topic kafka.Topic, entries []warehouse.Entry) error {
+func (l *ledger) write(ctx context.Context, table warehouse.Table, topic kafka.Topic, partitions []int32, entries []warehouse.Entry) error {
 	var rows []string
-	for p, e := range entries {
+	for i, e := range entries {
 		mark := time.UnixMicro(int64(e.Mark)).UTC().Format("2006-01-02 15:04:05.000000")
-		rows = append(rows, fmt.Sprintf("('%s', '%s', %d, %d, '%s', %d, %s)", table.UUID, topic.ID, p, e.Position, mark, e.Gap, warehouse.Literal(topic.Name)))
+		rows = append(rows, fmt.Sprintf("('%s', '%s', %d, %d, '%s', %d, %s)", table.UUID, topic.ID, partitions[i], e.Position, mark, e.Gap, warehouse.Literal(topic.Name)))
 	}
 	if _, err := l.writes.do(ctx, rows); err != nil {
 		return fmt.Errorf("write to %s: %w", warehouse.Ledger, err)

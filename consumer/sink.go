@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
@@ -17,18 +15,22 @@ import (
 	"treeline/pkg/warehouse"
 )
 
-// sink fills one table from its topic. After any error a new sink starts from the ledger.
+// sink fills one table on one shard from its topic. After any error a new sink starts from the ledger.
 type sink struct {
-	Service
-	db      *warehouse.DB
+	shared
+	db      warehouse.Shard
 	ledger  *ledger
-	memory  *semaphore.Weighted
-	member  *kafka.Member
 	target  config.Target
-	subject control.Subject
+	reports *shardReports
 
 	topic kafka.Topic
-	feed  *kafka.Feed
+	// partitions are those that the shard holds. The feed's queues, and all slices here, follow their order.
+	partitions []int32
+	feed       *kafka.Feed
+	claim      *claim
+	role       int // serving or replaying
+	// pending is the batch that the last owner may have inserted without advancing the ledger.
+	pending *intent
 	// table is the one being filled; zero if there is none yet. entries is its part of the ledger.
 	table   warehouse.Table
 	entries []warehouse.Entry
@@ -39,50 +41,65 @@ type sink struct {
 	// lastSizes describes the last block, if the next is likely to be like it.
 	lastSizes []int
 
-	// seen is the latest source time that each partition has promised, gap or not.
-	seen      []event.Version
-	loggedGap bool
+	// seen is the latest source time that each partition has promised, and whole the latest that came with no gap before it.
+	seen, whole []event.Version
+	loggedGap   bool
+
+	replay      *replay
+	replayAsked event.Version
+	refused     *event.Version // the request that this sink has refused
 }
 
 // insertPause spaces out the inserts of a table that is keeping up. Each makes a part, which ClickHouse has to merge.
 const insertPause = 200 * time.Millisecond
 
-func (s *sink) run(ctx context.Context) error {
-	pending, err := s.open(ctx)
-	if s.feed != nil {
-		defer s.feed.Close()
+func (s *sink) run(ctx context.Context, member *kafka.Member) error {
+	if err := s.open(ctx, member); err != nil {
+		return err
 	}
-	for ; err == nil; pending = nil {
-		err = s.round(ctx, pending)
+	defer s.feed.Close()
+	defer s.closeReplay()
+	for {
+		if err := s.round(ctx); err != nil {
+			return err
+		}
 	}
-	return err
 }
 
-// open returns the batch that the last owner may have inserted without advancing the ledger.
-func (s *sink) open(ctx context.Context) (*intent, error) {
+func (s *sink) open(ctx context.Context, member *kafka.Member) error {
 	topics, err := s.Kafka.Ensure(ctx, kafka.Data, s.target.Topic)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s.topic = topics[s.target.Topic]
+	for p := range s.topic.Partitions {
+		if s.db.Holds(p) {
+			s.partitions = append(s.partitions, p)
+		}
+	}
+	if s.partitions == nil {
+		return fmt.Errorf("topic %s has %d partitions, too few for %d shards; add partitions to it, and raise kafka.partitions", s.topic.Name, s.topic.Partitions, s.db.Count)
+	}
 	// The intent comes first. Read the other way round, the last owner could finish a batch in between.
-	committed, err := s.member.Committed(ctx, s.topic)
-	if err != nil {
-		return nil, err
+	if s.claim, err = readClaim(ctx, member, s.topic, s.partitions); err != nil {
+		return err
+	}
+	if s.replayAsked, err = s.replays.asked(ctx, s.target.Name); err != nil {
+		return err
 	}
 	state, err := s.ledger.read(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if _, exists := state.Tables[warehouse.Ledger]; !exists {
 		if err := s.ledger.create(ctx); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := s.findTable(ctx, state); err != nil {
-		return nil, err
+		return err
 	}
-	s.entries, s.seen, s.sources = state.Entries(s.table, s.topic), make([]event.Version, s.topic.Partitions), map[event.SchemaID]*source{}
+	s.entries, s.sources = state.Entries(s.table, s.topic.ID, s.partitions), map[event.SchemaID]*source{}
 
 	if s.table.Name != "" {
 		schema, err := s.Registry.Schema(ctx, s.table.Schema)
@@ -91,36 +108,51 @@ func (s *sink) open(ctx context.Context) (*intent, error) {
 			err = s.reconcile(ctx)
 		}
 		if err != nil && !errors.Is(err, event.ErrUnknownSchema) {
-			return nil, err
+			return err
 		}
 	}
-	s.feed, err = s.Kafka.OpenFeed(ctx, func(_ kafka.Topic, p int32) int64 { return s.entries[p].Position }, s.topic)
-	if errors.Is(err, kafka.ErrRewound) {
-		return nil, fmt.Errorf("gap: %w. To recover, delete the topic and run `treeline snapshot %s`", err, s.target.Name)
-	}
-	if err != nil || s.schema == nil {
-		return nil, err
-	}
-	return s.unfinished(committed), nil
+	return s.openFeed(ctx)
 }
 
-// round stores one batch, and then makes the change of schema that ended it, if one did.
-func (s *sink) round(ctx context.Context, pending *intent) error {
-	b := s.newBatch(pending)
-	err := s.collect(ctx, b)
-	full := b.full()
-	if err == nil {
+// openFeed starts reading where the entries stand.
+func (s *sink) openFeed(ctx context.Context) (err error) {
+	s.seen, s.whole = make([]event.Version, len(s.partitions)), make([]event.Version, len(s.partitions))
+	if s.schema != nil {
+		s.pending = s.unfinished()
+	}
+	s.feed, err = s.Kafka.OpenFeed(ctx, func(_ kafka.Topic, p int32) int64 {
+		if i := slices.Index(s.partitions, p); i >= 0 {
+			return s.entries[i].Position
+		}
+		return kafka.Skip
+	}, s.topic)
+	if errors.Is(err, kafka.ErrRewound) {
+		return fmt.Errorf("gap: %w. To recover, delete the topic and run `treeline snapshot %s`", err, s.target.Name)
+	}
+	return err
+}
+
+// batch collects and stores one, and reports whether more was waiting.
+func (s *sink) batch(ctx context.Context, limits []int64) (b *batch, full bool, err error) {
+	b, s.pending = s.newBatch(s.pending), nil
+	err = s.collect(ctx, b, limits)
+	if full = b.full(); err == nil {
 		err = s.store(ctx, b)
 	}
 	s.memory.Release(int64(b.reserved))
+	return b, full, err
+}
+
+// round stores one batch, and then makes the change of schema that ended it, if one did.
+func (s *sink) round(ctx context.Context) error {
+	b, full, err := s.batch(ctx, nil)
 	if err != nil {
 		return err
 	}
-	if err := s.finishEpoch(ctx); err != nil {
-		return err
-	}
-	if err := s.report(ctx); err != nil {
-		return err
+	for _, step := range []func(context.Context) error{s.finishEpoch, s.report, s.tendReplay} {
+		if err := step(ctx); err != nil {
+			return err
+		}
 	}
 	switch next := b.nextSchema(s.table.Epoch); {
 	case next != nil && next.Epoch > s.table.Epoch:
@@ -135,12 +167,12 @@ func (s *sink) round(ctx context.Context, pending *intent) error {
 
 func (s *sink) report(ctx context.Context) error {
 	var r control.Report
-	if p := slices.IndexFunc(s.entries, func(e warehouse.Entry) bool { return e.Gap != 0 }); p >= 0 {
-		r = control.GapReport(fmt.Sprintf("records of topic %s, partition %d were deleted or damaged before they reached ClickHouse", s.topic.Name, p), s.target.Name, s.seen[p])
+	if i := slices.IndexFunc(s.entries, func(e warehouse.Entry) bool { return e.Gap != 0 }); i >= 0 {
+		r = control.GapReport(fmt.Sprintf("records of topic %s, partition %d were deleted or damaged before they reached ClickHouse", s.topic.Name, s.partitions[i]), s.target.Name, s.seen[i])
 		if !s.loggedGap {
 			s.Log.Error("table is not whole; the others go on", "error", r.Text)
 		}
 	}
 	s.loggedGap = r.Gap
-	return s.Board.Report(ctx, s.subject, r)
+	return s.reports.put(ctx, s.db.Index, r)
 }

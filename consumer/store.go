@@ -7,55 +7,20 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
 	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"treeline/pkg/column"
-	"treeline/pkg/kafka"
 )
 
 // Exactly once, in four steps: check that the table and the ledger are as we left them;
 // commit the batch's ranges to Kafka; insert with a token made of those ranges; advance the
 // ledger. Whoever finds ranges that the ledger has not passed repeats just that batch, and the token drops it.
-
-// intent is a batch's range in each partition.
-type intent struct{ starts, ends []int64 }
-
-// scope ties an intent to this very table and topic.
-func (s *sink) scope() string { return s.table.UUID + " " + s.topic.ID + " " }
-
-// unfinished returns the committed intent if the ledger stands within it.
-func (s *sink) unfinished(committed []kafka.Offset) *intent {
-	var in intent
-	open := false
-	for p, o := range committed {
-		note, ours := strings.CutPrefix(o.Note, s.scope())
-		end, err := strconv.ParseInt(note, 10, 64)
-		at := s.entries[p].Position
-		if !ours || err != nil || at < o.At || at > end {
-			return nil
-		}
-		in.starts, in.ends, open = append(in.starts, o.At), append(in.ends, end), open || at < end
-	}
-	if !open {
-		return nil
-	}
-	return &in
-}
-
-// fence fails unless this sink still owns the topic. It also shows lag tools where the group stands.
-// It replaces the intent, so it is for use between batches.
-func (s *sink) fence(ctx context.Context) error {
-	offsets := make([]kafka.Offset, len(s.entries))
-	for p, e := range s.entries {
-		offsets[p].At = e.Position
-	}
-	return s.member.Commit(ctx, s.topic, offsets)
-}
 
 func (s *sink) store(ctx context.Context, b *batch) error {
 	if slices.Equal(b.entries, s.entries) {
@@ -69,7 +34,7 @@ func (s *sink) store(ctx context.Context, b *batch) error {
 	if err != nil {
 		return err
 	}
-	if state.Tables[s.table.Name] != s.table || !slices.Equal(state.Entries(s.table, s.topic), s.entries) {
+	if state.Tables[s.table.Name] != s.table || !slices.Equal(state.Entries(s.table, s.topic.ID, s.partitions), s.entries) {
 		return errors.New("the table or its ledger was changed by someone else; starting again from the ledger")
 	}
 	if s.lastSizes = nil; b.block != nil {
@@ -81,7 +46,7 @@ func (s *sink) store(ctx context.Context, b *batch) error {
 	if err := s.sweep(ctx, b); err != nil {
 		return err
 	}
-	if err := s.ledger.write(ctx, s.table, s.topic, b.entries); err != nil {
+	if err := s.ledger.write(ctx, s.table, s.topic, s.partitions, b.entries); err != nil {
 		return err
 	}
 	if s.entries = b.entries; b.block == nil {
@@ -98,11 +63,7 @@ func (s *sink) insertOnce(ctx context.Context, b *batch) error {
 			in.starts, in.ends = append(in.starts, s.entries[p].Position), append(in.ends, e.Position)
 		}
 	}
-	offsets := make([]kafka.Offset, len(in.starts))
-	for p := range offsets {
-		offsets[p] = kafka.Offset{At: in.starts[p], Note: s.scope() + strconv.FormatInt(in.ends[p], 10)}
-	}
-	if err := s.member.Commit(ctx, s.topic, offsets); err != nil {
+	if err := s.intend(ctx, in); err != nil {
 		return err
 	}
 
@@ -136,7 +97,13 @@ const (
 	insertTimeout = 5 * time.Minute
 )
 
+var (
+	insertedRows  = promauto.NewCounterVec(prometheus.CounterOpts{Name: "treeline_clickhouse_rows_inserted_total", Help: "Rows and tombstones sent to ClickHouse."}, []string{"table"})
+	insertSeconds = promauto.NewHistogram(prometheus.HistogramOpts{Name: "treeline_clickhouse_insert_duration_seconds", Help: "How long ClickHouse took over a batch."})
+)
+
 func (s *sink) insert(ctx context.Context, columns io.Reader, rows int, token string) error {
+	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, insertTimeout)
 	defer cancel()
 	ctx = clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"insert_deduplication_token": token}))
@@ -155,20 +122,25 @@ func (s *sink) insert(ctx context.Context, columns io.Reader, rows int, token st
 			return fmt.Errorf("column %s: %w", c.Name(), err)
 		}
 	}
-	return insert.Send()
+	if err := insert.Send(); err != nil {
+		return err
+	}
+	insertSeconds.Observe(time.Since(began).Seconds())
+	insertedRows.WithLabelValues(s.target.Name).Add(float64(rows))
+	return nil
 }
 
 // sweep inserts tombstones, and may be repeated. A DELETE would briefly revive old rows as it removed the tombstones over them.
 func (s *sink) sweep(ctx context.Context, b *batch) error {
 	key := quoteAll(s.layout.key)
-	for p, before := range b.sweeps {
+	for i, before := range b.sweeps {
 		if before == 0 {
 			continue
 		}
 		sql := fmt.Sprintf(`INSERT INTO %[1]s (%[2]s, %[3]s, %[4]s, %[5]s) SELECT %[2]s, fromUnixTimestamp64Micro(%[6]d), true, %[5]s
 			FROM %[1]s FINAL WHERE %[5]s = %[7]d AND %[3]s < fromUnixTimestamp64Micro(%[6]d)
 			SETTINGS use_skip_indexes_if_final = 1, use_skip_indexes_if_final_exact_mode = 1`,
-			s.db.Name(s.table.Name), key, s.layout.version, s.layout.deleted, column.Partition, before, p)
+			s.db.Name(s.table.Name), key, s.layout.version, s.layout.deleted, column.Partition, before, s.partitions[i])
 		if err := s.db.Exec(unchecked(ctx), sql); err != nil {
 			return fmt.Errorf("sweep ClickHouse table %s: %w", s.table.Name, err)
 		}

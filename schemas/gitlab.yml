@@ -1,13 +1,38 @@
+# Only the listed columns leave PostgreSQL, whatever a migration adds. Releases of GitLab differ in the optional ones.
 tables:
-  # These two hold tokens, so only the listed columns leave PostgreSQL, whatever a migration adds.
   - name: namespaces
-    columns: [id, parent_id, organization_id, type, traversal_ids]
+    columns: [id, organization_id, traversal_ids]
+    optional_columns: [parent_id, type]
   - name: projects
-    columns: [id, namespace_id, project_namespace_id, visibility_level, archived]
+    columns: [id, project_namespace_id, visibility_level]
+    optional_columns: [namespace_id, archived]
+  - name: project_features
+    columns: [id, project_id, issues_access_level]
+  - name: project_authorizations
+    columns: [user_id, project_id, access_level]
+  - name: banned_users
+    columns: [user_id]
   - name: issues
-    exclude: [service_desk_reply_to]
+    columns: [id, namespace_id, project_id, author_id, confidential]
+    optional_columns: [
+      iid, title, description, state_id, work_item_type_id, milestone_id, sprint_id, health_status, weight, time_estimate,
+      relative_position, blocking_issues_count, upvotes_count, created_at, updated_at, last_edited_at, closed_at, due_date,
+      start_date, updated_by_id, last_edited_by_id, closed_by_id, moved_to_id, duplicated_to_id, promoted_to_epic_id]
+  - name: issue_assignees
+    columns: [issue_id, user_id]
   - name: label_links
+    columns: [id, label_id, target_id, target_type]
   - name: merge_requests
+    columns: [id, target_project_id]
+    optional_columns: [iid, title, state_id, draft, author_id, milestone_id, source_project_id, source_branch, target_branch, created_at, updated_at]
+  - name: merge_request_reviewers
+    columns: [id, merge_request_id, user_id]
+  - name: epics
+    columns: [id, group_id]
+    optional_columns: [iid, title, state_id, parent_id, author_id, confidential, start_date, end_date, created_at, updated_at, closed_at]
+  - name: vulnerabilities
+    columns: [id, project_id]
+    optional_columns: [title, state, severity, cvss, report_type, author_id, created_at, updated_at]
 hierarchy:
   table: namespaces
   traversal_ids: traversal_ids
@@ -16,12 +41,40 @@ hierarchy:
     - name: hierarchy_issues
       table: issues
       namespace: namespace_id
-      exclude: [description, description_html]
+      exclude: [description]
       arrays:
         label_ids: {table: label_links, parent: target_id, value: label_id, where: {target_type: Issue}}
+        assignee_ids: {table: issue_assignees, parent: issue_id, value: user_id}
+      # The viewer is user_id, 0 if not signed in, with admin and external if they are true.
+      # A group's own items have no project, and only admins see them.
+      visibility: |
+        if(ifNull({admin:Nullable(Bool)}, false),
+          ifNull(project_id, 0) NOT IN (SELECT project_id FROM siphon_project_features WHERE issues_access_level NOT IN (10, 20, 30) AND issues_access_level IS NOT NULL),
+          project_id IN (
+            SELECT id FROM siphon_projects
+            WHERE (visibility_level = 20 OR visibility_level = 10 AND {user_id:Int64} > 0 AND NOT ifNull({external:Nullable(Bool)}, false))
+              AND id NOT IN (SELECT project_id FROM siphon_project_features WHERE issues_access_level NOT IN (20, 30) AND issues_access_level IS NOT NULL)
+            UNION ALL
+            SELECT project_id FROM siphon_project_authorizations
+            WHERE user_id = {user_id:Int64} AND access_level >= 10
+              AND project_id NOT IN (SELECT project_id FROM siphon_project_features WHERE issues_access_level NOT IN (10, 20, 30) AND issues_access_level IS NOT NULL))
+          AND (author_id IS NULL OR author_id NOT IN (SELECT user_id FROM siphon_banned_users))
+          AND (NOT ifNull(confidential, false) OR author_id = {user_id:Int64} OR has(assignee_ids, {user_id:Int64})
+            OR project_id IN (SELECT project_id FROM siphon_project_authorizations WHERE user_id = {user_id:Int64} AND access_level >= 15)))
+    # These three have no rule: whoever may call the API sees all their rows.
     - name: hierarchy_merge_requests
       table: merge_requests
       namespace: target_project_id
       via: {table: projects, namespace: project_namespace_id}
       arrays:
         label_ids: {table: label_links, parent: target_id, value: label_id, where: {target_type: MergeRequest}}
+        reviewer_ids: {table: merge_request_reviewers, parent: merge_request_id, value: user_id}
+    - name: hierarchy_epics
+      table: epics
+      namespace: group_id
+      arrays:
+        label_ids: {table: label_links, parent: target_id, value: label_id, where: {target_type: Epic}}
+    - name: hierarchy_vulnerabilities
+      table: vulnerabilities
+      namespace: project_id
+      via: {table: projects, namespace: project_namespace_id}

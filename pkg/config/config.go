@@ -93,10 +93,12 @@ type Snapshot struct {
 
 // Table is a replicated table.
 type Table struct {
-	Name    TableName             `yaml:"name"`
-	Columns []ColumnName          `yaml:"columns"`
-	Exclude []ColumnName          `yaml:"exclude"`
-	Types   map[ColumnName]string `yaml:"types"`
+	Name    TableName    `yaml:"name"`
+	Columns []ColumnName `yaml:"columns"`
+	// Optional lists those of Columns that the table need not have.
+	Optional []ColumnName          `yaml:"optional_columns"`
+	Exclude  []ColumnName          `yaml:"exclude"`
+	Types    map[ColumnName]string `yaml:"types"`
 }
 
 // Hierarchy describes the tree of namespaces.

@@ -66,17 +66,23 @@ func equal[T any](t *testing.T, got, want T) {
 
 func public(table string) TableName { return TableName{"public", table} }
 
-func TestExampleAndPreset(t *testing.T) {
-	for _, text := range []string{example, schemas.GitLab} {
-		c := parse(t, text)
-		targets := c.Targets()
-		equal(t, len(targets), 8)
-		equal(t, targets[0], Target{"public.namespaces", "treeline.public.namespaces", "siphon_namespaces", false})
-		equal(t, targets[5], Target{PathsView, "treeline." + PathsView, PathsView, true})
-		equal(t, c.Inputs(c.Views[0]), []TableName{public("namespaces")})
-		equal(t, c.Inputs(c.Views[1]), []TableName{public("issues"), public("namespaces"), public("label_links")})
-		equal(t, c.Views[1].Arrays["label_ids"], Array{public("label_links"), "target_id", "label_id", map[ColumnName]*string{"target_type": new("Issue")}})
-		equal(t, *c.Views[2].Via, Via{public("projects"), "project_namespace_id"})
+func TestExample(t *testing.T) {
+	c := parse(t, example)
+	targets := c.Targets()
+	equal(t, len(targets), 8)
+	equal(t, targets[0], Target{"public.namespaces", "treeline.public.namespaces", "siphon_namespaces", false, nil})
+	equal(t, targets[5], Target{PathsView, "treeline." + PathsView, PathsView, true, nil})
+	equal(t, c.Inputs(c.Views[0]), []TableName{public("namespaces")})
+	equal(t, c.Inputs(c.Views[1]), []TableName{public("issues"), public("namespaces"), public("label_links")})
+	equal(t, c.Views[1].Arrays["label_ids"], Array{public("label_links"), "target_id", "label_id", map[ColumnName]*string{"target_type": new("Issue")}})
+	equal(t, *c.Views[2].Via, Via{public("projects"), "project_namespace_id"})
+}
+
+func TestPresetListsEveryColumn(t *testing.T) {
+	c := parse(t, schemas.GitLab)
+	equal(t, len(c.Views), 5)
+	for _, table := range c.Tables {
+		equal(t, len(table.Columns) > len(table.Optional), true)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 var (
 	pipelineName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
 	viewName     = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,99}$`)
+	indexType    = regexp.MustCompile(`^(minmax|set\(\d+\)|bloom_filter(\(0\.\d+\))?|tokenbf_v1\(\d+(, ?\d+){2}\)|ngrambf_v1\(\d+(, ?\d+){3}\))$`)
 )
 
 const (
@@ -44,6 +45,8 @@ func (c *Config) resolve() error {
 		f.unless(t.Name != TableName{}, "entry %d of tables has no name; add one", i+1)
 		f.unless(t.Columns == nil || t.Exclude == nil, "table %s has both columns and exclude; keep one", t.Name)
 		f.unless(t.Columns == nil || len(t.Columns) > 0, "table %s has an empty list of columns; list them, or leave the key out", t.Name)
+		f.unless(t.Optional == nil || t.Columns != nil, "table %s has optional_columns but no columns; list at least its key there", t.Name)
+		c.Tables[i].Columns = append(t.Columns, t.Optional...)
 		for name, override := range t.Types {
 			_, err := column.ParseType(override)
 			f.unless(err == nil, "table %s, types.%s: %v", t.Name, name, err)
@@ -75,6 +78,10 @@ func (c *Config) resolveHierarchy(f *faults) {
 		if v.Via != nil {
 			listed(where+", via", v.Via.Table)
 			f.unless(v.Via.Namespace != "", "%s, via has no namespace; name the column that points at the namespace", where)
+		}
+		f.unless(v.Visibility == nil || strings.TrimSpace(*v.Visibility) != "", "%s has an empty visibility; write the rule, or remove the key to show all rows to all callers", where)
+		for name, kind := range v.Indexes {
+			f.unless(indexType.MatchString(kind), "%s, indexes.%s is %q; use minmax, set(N), bloom_filter, bloom_filter(P), tokenbf_v1(...) or ngrambf_v1(...)", where, name, kind)
 		}
 		f.unless(len(v.Arrays) <= 100, "%s has %d arrays; use at most 100", where, len(v.Arrays))
 		for name, a := range v.Arrays {

@@ -15,6 +15,8 @@ type Target struct {
 	Topic string
 	Table string
 	View  bool
+	// Indexes gives the type of the skip index on each column that has one.
+	Indexes map[ColumnName]string
 }
 
 // Targets lists the tables, then the views.
@@ -28,7 +30,7 @@ func (c *Config) Targets() []Target {
 		targets = append(targets, Target{Name: t.Name.String(), Topic: c.TableTopic(t.Name), Table: table})
 	}
 	for _, v := range c.Views {
-		targets = append(targets, Target{Name: v.Name, Topic: c.ViewTopic(v.Name), Table: v.Name, View: true})
+		targets = append(targets, Target{Name: v.Name, Topic: c.ViewTopic(v.Name), Table: v.Name, View: true, Indexes: v.Indexes})
 	}
 	return targets
 }

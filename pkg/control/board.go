@@ -14,7 +14,7 @@ import (
 	"treeline/schemas"
 )
 
-// Request asks the producer to read a table again, or the enricher to rebuild a view.
+// Request asks the producer to read a table again, the enricher to rebuild a view, or the consumer to replay.
 type Request struct {
 	// At is the source's time of asking. The owner remembers the last one that it took up.
 	At event.Version `json:"at"`
@@ -43,7 +43,12 @@ const (
 	Producer Stage = "producer"
 	Enricher Stage = "enricher"
 	Consumer Stage = "consumer"
+	// Replay's report is the consumer's refusal of the request whose time is in AsOf. It is no fault of the table.
+	Replay Stage = "replay"
 )
+
+// ReplayOf is the name under which a target's replay is asked for.
+func ReplayOf(target string) string { return "replay/" + target }
 
 // Subject is what a report is about. Target is "" for the stage as a whole.
 type Subject struct {

@@ -18,7 +18,7 @@ type Feed struct {
 	cluster *Cluster
 	client  *kgo.Client
 	topics  []Topic
-	first   map[string]int // each topic's first queue
+	queues  map[string]map[int32]*Queue
 	heard   time.Time
 }
 
@@ -47,9 +47,12 @@ const (
 	silence = 3 * time.Second
 )
 
+// Skip, as an offset for OpenFeed, leaves the partition out.
+const Skip = -1
+
 // OpenFeed starts reading each partition at the offset that from gives.
 func (c *Cluster) OpenFeed(ctx context.Context, from func(t Topic, partition int32) int64, topics ...Topic) (*Feed, error) {
-	f := &Feed{cluster: c, topics: topics, first: map[string]int{}, heard: time.Now()}
+	f := &Feed{cluster: c, topics: topics, queues: map[string]map[int32]*Queue{}, heard: time.Now()}
 	starts, err := offsets(ctx, c.Admin.ListStartOffsets, names(topics)...)
 	if err != nil {
 		return nil, err
@@ -60,14 +63,17 @@ func (c *Cluster) OpenFeed(ctx context.Context, from func(t Topic, partition int
 	}
 	positions := map[string]map[int32]kgo.Offset{}
 	for _, t := range topics {
-		f.first[t.Name], positions[t.Name] = len(f.Queues), map[int32]kgo.Offset{}
+		f.queues[t.Name], positions[t.Name] = map[int32]*Queue{}, map[int32]kgo.Offset{}
 		for p := range t.Partitions {
 			wanted, start := from(t, p), starts[t.Name][p].Offset
+			if wanted == Skip {
+				continue
+			}
 			q := &Queue{Topic: t.Name, Partition: p, Next: max(wanted, start), End: ends[t.Name][p].Offset, Lost: wanted < start}
 			if q.Next > q.End {
 				return nil, fmt.Errorf("topic %s, partition %d ends at offset %d, before %d: %w", t.Name, p, q.End, q.Next, ErrRewound)
 			}
-			f.Queues, positions[t.Name][p] = append(f.Queues, q), kgo.NewOffset().At(q.Next)
+			f.Queues, f.queues[t.Name][p], positions[t.Name][p] = append(f.Queues, q), q, kgo.NewOffset().At(q.Next)
 		}
 	}
 	f.client, err = c.newClient(
@@ -113,7 +119,7 @@ func (f *Feed) Poll(ctx context.Context, wait time.Duration) (bool, error) {
 		if len(p.Records) == 0 {
 			return
 		}
-		q := f.Queues[f.first[p.Topic]+int(p.Partition)]
+		q := f.queues[p.Topic][p.Partition]
 		q.records = append(q.records, p.Records...)
 		for _, r := range p.Records {
 			q.bytes += weight(r)

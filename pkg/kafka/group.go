@@ -125,17 +125,18 @@ func (wholeTopics) Balance(b *kgo.ConsumerBalancer, partitions map[string]int32)
 
 // Offset is a partition's committed offset and the note stored with it.
 type Offset struct {
-	At   int64
-	Note string
+	Partition int32
+	At        int64
+	Note      string
 }
 
-// Commit stores an offset for each of a topic's partitions, all or none. The broker refuses a former owner.
+// Commit stores offsets of a topic's partitions, all or none. The broker refuses a former owner.
 func (m *Member) Commit(ctx context.Context, topic Topic, offsets []Offset) error {
 	t := kmsg.NewOffsetCommitRequestTopic()
 	t.Topic, t.TopicID = topic.Name, topic.rawID()
-	for i, o := range offsets {
+	for _, o := range offsets {
 		p := kmsg.NewOffsetCommitRequestTopicPartition()
-		p.Partition, p.Offset, p.Metadata = int32(i), o.At, &o.Note
+		p.Partition, p.Offset, p.Metadata = o.Partition, o.At, &o.Note
 		t.Partitions = append(t.Partitions, p)
 	}
 	request := kmsg.NewPtrOffsetCommitRequest()
@@ -168,7 +169,7 @@ func (m *Member) Committed(ctx context.Context, topic Topic) ([]Offset, error) {
 	offsets := make([]Offset, topic.Partitions)
 	for p := range topic.Partitions {
 		o := fetched[topic.Name][p]
-		offsets[p] = Offset{At: o.At, Note: o.Metadata}
+		offsets[p] = Offset{Partition: p, At: o.At, Note: o.Metadata}
 	}
 	return offsets, nil
 }

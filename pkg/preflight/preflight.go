@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"treeline/pkg/column"
 	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/postgres"
@@ -71,14 +72,20 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		if slices.ContainsFunc(c.Inputs(v), func(name config.TableName) bool { return schemas[name] == nil }) {
 			continue
 		}
-		if _, err := view.Bind(c, v, schemas); err != nil {
+		binding, err := view.Bind(c, v, schemas)
+		for name := range v.Indexes {
+			if err == nil && !slices.ContainsFunc(binding.Columns, func(c column.Column) bool { return name.Matches(c.Name) || name.Matches(c.Former...) }) {
+				err = fmt.Errorf("view %s has no column %s to index; correct the name, or remove it from indexes", v.Name, name)
+			}
+		}
+		if err != nil {
 			faults = append(faults, Fault{config.Invalid(err), len(stored) > 0})
 			if v.Name == config.PathsView {
 				break // every view would repeat it
 			}
 		}
 		for _, name := range v.Exclude {
-			if !slices.ContainsFunc(tables[v.Table].Attributes, func(a tracking.Attribute) bool { return name.Matches(a.Names...) }) {
+			if !slices.Contains(tables[v.Table].Listed, name) && !slices.ContainsFunc(tables[v.Table].Attributes, func(a tracking.Attribute) bool { return name.Matches(a.Names...) }) {
 				err := fmt.Errorf("view %s: table %s has no column %s to exclude; correct the name, or remove it", v.Name, v.Table, name)
 				faults = append(faults, Fault{config.Invalid(err), len(stored) > 0}) // later it may be that of a dropped column
 			}

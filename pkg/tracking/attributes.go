@@ -55,7 +55,7 @@ func (t *Table) accept(rules config.Table, sightings []sighting) error {
 	names := slices.Concat(rules.Columns, rules.Exclude, slices.Sorted(maps.Keys(rules.Types)))
 	var faults []error
 	for _, name := range names {
-		if !slices.Contains(t.Accepted, name) && !slices.ContainsFunc(sightings, func(s sighting) bool { return name.Matches(s.now.Names...) }) {
+		if !slices.Contains(t.Accepted, name) && !slices.Contains(rules.Optional, name) && !slices.ContainsFunc(sightings, func(s sighting) bool { return name.Matches(s.now.Names...) }) {
 			faults = append(faults, fmt.Errorf("table %s has no column %s; correct the name in the configuration, or remove it", t.Name, name))
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"treeline/pkg/event"
-	"treeline/pkg/kafka"
 )
 
 // Ledger is the table that holds each partition's position. It lives
@@ -57,17 +56,17 @@ type State struct {
 	entries map[string]map[string]map[int32]Entry // by table UUID, topic id and partition
 }
 
-// Entries returns the ledger's lines for a table and its topic, by partition.
-func (s *State) Entries(table Table, topic kafka.Topic) []Entry {
-	entries := make([]Entry, topic.Partitions)
-	for p := range topic.Partitions {
-		entries[p] = s.entries[table.UUID][topic.ID][p]
+// Entries returns the ledger's lines for a table and the given partitions of its topic.
+func (s *State) Entries(table Table, topicID string, partitions []int32) []Entry {
+	entries := make([]Entry, len(partitions))
+	for i, p := range partitions {
+		entries[i] = s.entries[table.UUID][topicID][p]
 	}
 	return entries
 }
 
-// ReadState reads a database that does not exist as an empty one.
-func (db *DB) ReadState(ctx context.Context) (*State, error) {
+// ReadTables reads the tables alone, by name.
+func (db *DB) ReadTables(ctx context.Context) (map[string]Table, error) {
 	var tables []struct {
 		Name    string `ch:"name"`
 		UUID    string `ch:"id"`
@@ -78,15 +77,24 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 	if err := db.Select(ctx, &tables, "SELECT name, "+id+" AS id, comment FROM system.tables WHERE database = "+Literal(db.Database)); err != nil {
 		return nil, db.Explain(err)
 	}
-	state := &State{Tables: map[string]Table{}, entries: map[string]map[string]map[int32]Entry{}}
+	byName := map[string]Table{}
 	for _, row := range tables {
 		t := Table{Name: row.Name, UUID: row.UUID}
 		if json.Unmarshal([]byte(row.Comment), &t.Stamp) != nil {
 			t.Stamp = Stamp{}
 		}
-		state.Tables[t.Name] = t
+		byName[t.Name] = t
 	}
+	return byName, nil
+}
 
+// ReadState reads a database that does not exist as an empty one.
+func (db *DB) ReadState(ctx context.Context) (*State, error) {
+	tables, err := db.ReadTables(ctx)
+	if err != nil {
+		return nil, err
+	}
+	state := &State{Tables: tables, entries: map[string]map[string]map[int32]Entry{}}
 	var lines []struct {
 		Table     string `ch:"t"`
 		Topic     string `ch:"id"`
@@ -95,10 +103,10 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 		Mark      int64  `ch:"m"`
 		Gap       int64  `ch:"g"`
 	}
-	err := db.Select(ctx, &lines, `SELECT toString(table_uuid) AS t, toString(topic_id) AS id, partition,
+	err = db.Select(ctx, &lines, `SELECT toString(table_uuid) AS t, toString(topic_id) AS id, partition,
 		toInt64(max(position)) AS p, toUnixTimestamp64Micro(argMax(mark, position)) AS m, argMax(gap, position) AS g
 		FROM `+db.Name(Ledger)+` GROUP BY table_uuid, topic_id, partition`)
-	if err != nil && code(err) != unknownTable && code(err) != unknownDatabase {
+	if err != nil && Code(err) != unknownTable && Code(err) != unknownDatabase {
 		return nil, fmt.Errorf("read %s: %w", Ledger, db.Explain(err))
 	}
 	for _, l := range lines {

@@ -4,7 +4,6 @@ package warehouse
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,10 +24,11 @@ type DB struct {
 	Database string
 	address  string
 
-	config  *config.Config
-	options clickhouse.Options
-	mu      sync.Mutex
-	shards  []Shard
+	config   *config.Config
+	options  clickhouse.Options
+	replicas int // as the cluster lists them
+	mu       sync.Mutex
+	shards   []Shard
 }
 
 // pinned overrides what the server or the user's profile may have set.
@@ -42,6 +42,11 @@ var pinned = clickhouse.Settings{
 	"low_cardinality_allow_in_native_format": 0,
 	"data_type_default_nullable":             0,
 	"mutations_sync":                         1,
+	// With replicas, an insert reaches most of them, and a read sees all that did. Other tables ignore these.
+	"insert_quorum": "auto", "insert_quorum_parallel": 0, "select_sequential_consistency": 1,
+	"database_replicated_allow_explicit_uuid": 1,
+	// A shard that is away is an error, not an absence of rows.
+	"skip_unavailable_shards": 0,
 }
 
 // Open dials on first use. The database need not exist yet.
@@ -83,7 +88,8 @@ const (
 	authenticationFailed = 516
 )
 
-func code(err error) int32 {
+// Code returns the code of an error from the server, or 0.
+func Code(err error) int32 {
 	if e, ok := errors.AsType[*clickhouse.Exception](err); ok {
 		return e.Code
 	}
@@ -92,7 +98,7 @@ func code(err error) int32 {
 
 // Explain adds the remedy to an error from a first use of the connection, and says whether to try again.
 func (db *DB) Explain(err error) error {
-	switch code(err) {
+	switch Code(err) {
 	case unknownUser, wrongPassword, requiredPassword, authenticationFailed:
 		return service.Fatal(fmt.Errorf("ClickHouse at %s refused the user or the password; correct clickhouse.url", db.address))
 	case unknownSetting:
@@ -105,28 +111,6 @@ func (db *DB) Explain(err error) error {
 		}
 	}
 	return err
-}
-
-// Privileges is what the consumer needs on its database.
-const Privileges = "SELECT, INSERT, ALTER TABLE, CREATE DATABASE, CREATE TABLE, DROP TABLE"
-
-// CheckServer refuses a server or a database that Treeline cannot work with, and reports whether the database exists.
-func (db *DB) CheckServer(ctx context.Context) (exists bool, err error) {
-	var engine string
-	if err := db.QueryRow(ctx, "SELECT any(engine) FROM system.databases WHERE name = "+Literal(db.Database)).Scan(&engine); err != nil {
-		return false, db.Explain(err)
-	}
-	server, err := db.ServerVersion()
-	if err != nil {
-		return false, db.Explain(err)
-	}
-	if v := server.Version; v.Major < 26 || v.Major == 26 && v.Minor < 7 {
-		return false, service.Fatal(fmt.Errorf("ClickHouse at %s is version %s, which would wrap distant dates; upgrade to 26.7 or later", db.address, v))
-	}
-	if engine == "Ordinary" || engine == "Memory" {
-		return false, service.Fatal(fmt.Errorf("ClickHouse database %s has the engine %s, whose tables have no UUIDs; name an Atomic one in clickhouse.url", db.Database, engine))
-	}
-	return engine != "", nil
 }
 
 // Name returns a table's qualified name.

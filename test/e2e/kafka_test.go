@@ -113,11 +113,14 @@ func (p *pipeline) compact(expected ...string) {
 	for _, topic := range expected {
 		before = append(before, rows(topic))
 	}
-	p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
-		eager := []kadm.AlterConfig{{Name: "segment.ms", Value: new("500")}, {Name: "min.cleanable.dirty.ratio", Value: new("0")}}
-		_, err := admin.AlterTopicConfigs(ctx, eager, p.topics()...)
-		p.must(err)
-	})
+	set := func(segment, dirty string) {
+		p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
+			_, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "segment.ms", Value: &segment}, {Name: "min.cleanable.dirty.ratio", Value: &dirty}}, p.topics()...)
+			p.must(err)
+		})
+	}
+	set("500", "0")
+	defer set("600000", "1") // or it would fold later changes before the consumer has read them
 	for i, topic := range expected {
 		p.until(topic+" is compacted", func() bool { return rows(topic) < before[i]*2/3 })
 	}

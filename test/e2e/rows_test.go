@@ -100,7 +100,7 @@ func TestRows(t *testing.T) {
 			name: "truncate", before: manyInT,
 			steps: []step{
 				withoutReload(sql("INSERT INTO t VALUES (5000, 'pre'); TRUNCATE t; INSERT INTO t VALUES (4, 'post')")), tables("t"),
-				ch("DROP TABLE {name}.siphon_t SYNC"), // it is filled again from the topic
+				succeeds("replay t"), tables("t"), ch("DROP TABLE {name}.siphon_t SYNC"), // it is filled again from the topic
 			},
 		},
 		{

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"treeline/schemas"
 )
 
 const tablesConfig = `name: %q
@@ -48,6 +50,12 @@ const hierarchyConfig = `hierarchy:
 // views hierarchy_issues and hierarchy_merge_requests. Commas separate brokers.
 func Config(name, postgresURL, brokers, clickhouseURL, stateDir string) string {
 	return TablesConfig(name, postgresURL, brokers, clickhouseURL, stateDir) + hierarchyConfig
+}
+
+// PresetConfig is Config with the GitLab preset's tables and views.
+func PresetConfig(name, postgresURL, brokers, clickhouseURL, stateDir string) string {
+	addresses, _, _ := strings.Cut(TablesConfig(name, postgresURL, brokers, clickhouseURL, stateDir), "tables:")
+	return addresses + schemas.GitLab
 }
 
 // TablesConfig is Config without the hierarchy, so it needs no enricher.

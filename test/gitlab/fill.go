@@ -9,15 +9,22 @@ import (
 )
 
 // Size is how many rows Fill makes. Labels follow from the other counts.
-type Size struct{ Groups, Projects, Issues, MergeRequests int }
+type Size struct {
+	Groups, Projects, Issues, MergeRequests int
+	// OneIn is BigGroup's share of the groups and projects.
+	OneIn int
+}
 
 // SizeFor gives the proportions of a database that holds so many issues.
 func SizeFor(issues int) Size {
-	return Size{Groups: 40 + issues/500, Projects: 100 + issues/100, Issues: issues, MergeRequests: issues / 10}
+	return Size{Groups: 40 + issues/500, Projects: 100 + issues/100, Issues: issues, MergeRequests: issues / 10, OneIn: 3}
 }
 
 //go:embed issues.sql
 var addIssues string
+
+//go:embed people.sql
+var addPeople string
 
 const addProjects = `
 INSERT INTO projects (namespace_id, project_namespace_id, name, visibility_level, archived)
@@ -69,7 +76,7 @@ func Fill(ctx context.Context, conn *pgx.Conn, size Size, seed int64) error {
 	if _, err := conn.Exec(ctx, addMergeRequests, size.MergeRequests); err != nil {
 		return fmt.Errorf("add merge requests: %w", err)
 	}
-	for _, sql := range []string{addLabels, addIndexes, "VACUUM ANALYZE namespaces, projects, issues, label_links, merge_requests"} {
+	for _, sql := range []string{addLabels, addPeople, addIndexes, "VACUUM ANALYZE"} {
 		if _, err := conn.Exec(ctx, sql); err != nil {
 			return fmt.Errorf("label, index and vacuum the new rows: %w", err)
 		}

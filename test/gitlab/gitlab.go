@@ -21,7 +21,7 @@ const (
 //go:embed schema.sql
 var schema string
 
-// Create creates namespaces, projects, issues, label_links and merge_requests, all empty.
+// Create creates the tables of the GitLab preset, all empty.
 func Create(ctx context.Context, conn *pgx.Conn) error {
 	if _, err := conn.Exec(ctx, schema); err != nil {
 		return fmt.Errorf("create the GitLab tables, which needs a database without them: %w", err)

@@ -70,3 +70,12 @@ CREATE TABLE merge_requests (
     created_at        timestamp,
     updated_at        timestamp
 );
+
+CREATE TABLE merge_request_reviewers (id bigserial PRIMARY KEY, merge_request_id bigint NOT NULL, user_id bigint NOT NULL);
+CREATE TABLE issue_assignees (issue_id bigint, user_id bigint, PRIMARY KEY (issue_id, user_id));
+CREATE TABLE epics (id bigserial PRIMARY KEY, group_id bigint NOT NULL, parent_id bigint, title text);
+CREATE TABLE vulnerabilities (id bigserial PRIMARY KEY, project_id bigint NOT NULL, state smallint NOT NULL, severity smallint NOT NULL, cvss jsonb);
+
+CREATE TABLE project_features (id bigserial PRIMARY KEY, project_id bigint NOT NULL UNIQUE, issues_access_level integer);
+CREATE TABLE project_authorizations (user_id bigint, project_id bigint, access_level integer, PRIMARY KEY (user_id, project_id, access_level));
+CREATE TABLE banned_users (user_id bigint PRIMARY KEY);

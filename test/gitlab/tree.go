@@ -22,7 +22,7 @@ func (n namespace) parent() *int64 {
 const minRoots = 10
 
 // growTree lays out groups, numbered from BigGroup, and then the projects' own
-// namespaces. BigGroup gets every third of each, the first project among them;
+// namespaces. BigGroup gets its share of each, the first project among them;
 // the other roots share the rest unevenly.
 func growTree(size Size, seed int64) (groups, projects []namespace) {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
@@ -34,7 +34,7 @@ func growTree(size Size, seed int64) (groups, projects []namespace) {
 	// families holds, for each root, that root and the groups below it.
 	families := make([][]namespace, max(minRoots, size.Groups/20))
 	place := func(i int) (root int, child namespace) {
-		if i%3 != 0 {
+		if i%size.OneIn != 0 {
 			draw := random.Float64()
 			root = 1 + int(draw*draw*float64(len(families)-1))
 		}

@@ -1,0 +1,64 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"slices"
+
+	"treeline/pkg/warehouse"
+)
+
+const indexPrefix = "_treeline_index_"
+
+// wantedIndexes returns the definition of each configured skip index. Its name changes with anything that calls for a new one.
+func (s *sink) wantedIndexes() map[string]string {
+	wanted := map[string]string{}
+	for name, kind := range s.target.Indexes {
+		for i, c := range s.schema.Columns {
+			if name.Matches(c.Name) || name.Matches(c.Former...) {
+				definition := warehouse.Quote(c.Name) + " TYPE " + kind + " GRANULARITY 1"
+				wanted[fmt.Sprintf("%s%08x", indexPrefix, crc32.ChecksumIEEE([]byte(definition+s.layout.fields[i].Type)))] = definition
+			}
+		}
+	}
+	return wanted
+}
+
+func (s *sink) readIndexes(ctx context.Context) (names []string, err error) {
+	if !s.target.View {
+		return nil, nil
+	}
+	err = s.db.QueryRow(ctx, fmt.Sprintf("SELECT groupArray(name) FROM system.data_skipping_indices WHERE database = %s AND table = %s AND startsWith(name, '%s')",
+		warehouse.Literal(s.db.Database), warehouse.Literal(s.table.Name), indexPrefix)).Scan(&names)
+	return names, err
+}
+
+func (s *sink) dropIndexes(ctx context.Context) error {
+	existing, err := s.readIndexes(ctx)
+	wanted := s.wantedIndexes()
+	for _, name := range existing {
+		if err == nil && wanted[name] == "" {
+			err = s.exec(ctx, "ALTER TABLE "+s.db.Name(s.table.Name)+" DROP INDEX "+warehouse.Quote(name))
+		}
+	}
+	return err
+}
+
+// addIndexes leaves the existing rows to be indexed in the background.
+func (s *sink) addIndexes(ctx context.Context) error {
+	existing, err := s.readIndexes(ctx)
+	for name, definition := range s.wantedIndexes() {
+		if err != nil || slices.Contains(existing, name) {
+			continue
+		}
+		alter := "ALTER TABLE " + s.db.Name(s.table.Name)
+		if err = s.exec(ctx, alter+" ADD INDEX "+name+" "+definition); err == nil {
+			err = s.exec(ctx, alter+" MATERIALIZE INDEX "+name+" SETTINGS mutations_sync = 0")
+		} else if warehouse.Code(err) != 0 {
+			s.Log.Error("going on without a skip index; choose a type that fits its column in the view's indexes", "error", err)
+			err = nil
+		}
+	}
+	return err
+}
