@@ -1,16 +1,43 @@
 GOLANGCI_VERSION := v2.15.0
+BUF_VERSION := v1.75.0
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/treeline
 GOLANGCI := $(CACHE)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+BUF := $(CACHE)/buf-$(BUF_VERSION)/buf
 FUZZTIME ?= 10m
+
+VERSION := $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo dev)
+COMMIT := $(shell git describe --always --exclude '*' --abbrev=12 --dirty 2>/dev/null)
+STAMPS = -X main.stampedVersion=$(VERSION) -X main.stampedCommit=$(COMMIT)
+
+GOOS ?= $(shell go env GOOS)
+GOARCH ?= $(shell go env GOARCH)
+DIST := dist
+RELEASE = treeline-$(VERSION)-$(GOOS)-$(GOARCH)
+# This keeps the builder's paths out of a release, at the price of compiling every package again.
+RELEASE_FLAGS := -trimpath
+SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
 # The same for every target, so that they share one set of compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: build devstack stack-up stack-down demo bench test lint fuzz
+.PHONY: build release image devstack stack-up stack-down demo bench test lint proto fuzz
 
 ## build: the static binary bin/treeline
 build:
-	go build -o bin/treeline ./cmd/treeline
+	go build -ldflags '$(STAMPS)' -o bin/treeline ./cmd/treeline
+
+## release: the binary, the manual and the deployment files in an archive in dist/ (GOOS and GOARCH pick the platform)
+release:
+	rm -rf "$(DIST)/$(RELEASE)"
+	GOOS=$(GOOS) GOARCH=$(GOARCH) go build $(RELEASE_FLAGS) -ldflags '-s -w $(STAMPS)' -o "$(DIST)/$(RELEASE)/treeline" ./cmd/treeline
+	cp -R README.md CHANGELOG.md docs deploy schemas docker-compose.yml .dockerignore "$(DIST)/$(RELEASE)"
+	find "$(DIST)/$(RELEASE)" -name '*.go' -delete
+	chmod -R a+rX "$(DIST)/$(RELEASE)"
+	cd "$(DIST)" && tar -czf $(RELEASE).tar.gz $(RELEASE) && rm -r $(RELEASE) && $(SHA256) treeline-*.tar.gz > SHA256SUMS
+
+## image: the container image treeline:VERSION
+image:
+	docker build -f deploy/Dockerfile --build-arg VERSION=$(VERSION) --build-arg COMMIT=$(COMMIT) -t treeline:$(VERSION) .
 
 devstack:
 	@go build -o bin/devstack ./cmd/devstack
@@ -43,6 +70,14 @@ lint: $(GOLANGCI)
 
 $(GOLANGCI):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+## proto: lint the query API's definition, and generate its Go code
+proto: $(BUF)
+	$(BUF) lint
+	$(BUF) generate
+
+$(BUF):
+	GOBIN=$(@D) go install github.com/bufbuild/buf/cmd/buf@$(BUF_VERSION)
 
 ## fuzz: each fuzz target in turn, for FUZZTIME
 fuzz:
