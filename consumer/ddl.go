@@ -130,7 +130,7 @@ func (s *sink) revise(ctx context.Context, to *source) error {
 		return err
 	}
 	s.table.Revision, s.table.Schema = to.Revision, to.id
-	if err := s.exec(ctx, "ALTER TABLE "+s.db.Name(s.table.Name)+" MODIFY COMMENT "+s.table.SQL()); err != nil {
+	if err := s.restamp(ctx); err != nil {
 		return err
 	}
 	s.use(to.Schema)
@@ -148,7 +148,19 @@ func (s *sink) reconcile(ctx context.Context) error {
 	if err := s.addIndexes(ctx); err != nil {
 		return err
 	}
-	return s.distribute(ctx)
+	if err := s.distribute(ctx); err != nil {
+		return err
+	}
+	// Last, so that the API does not ask for a column before it is there.
+	if columns := warehouse.Describe(s.schema.Columns); s.target.View && s.table.Columns != columns {
+		s.table.Columns = columns
+		return s.restamp(ctx)
+	}
+	return nil
+}
+
+func (s *sink) restamp(ctx context.Context) error {
+	return s.exec(ctx, "ALTER TABLE "+s.db.Name(s.table.Name)+" MODIFY COMMENT "+s.table.SQL())
 }
 
 func (s *sink) reconcileColumns(ctx context.Context) error {

@@ -14,10 +14,12 @@ import (
 	"treeline/admin"
 	"treeline/consumer"
 	"treeline/enricher"
+	"treeline/pkg/config"
 	"treeline/pkg/registry"
 	"treeline/pkg/stage"
 	"treeline/pkg/web"
 	"treeline/producer"
+	"treeline/query"
 )
 
 // serve runs one service, or all of them, until ctx ends or one fails for good.
@@ -39,6 +41,20 @@ func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger)
 		services["enricher"] = enricher.Service(env("enricher")).Run
 		services["consumer"] = consumer.Service(env("consumer")).Run
 		services["monitor"] = verifier(a, log.With("service", "monitor"))
+	}
+	if command == "api" || command == "run" {
+		if command == "api" && !web.Loopback(c.HTTP.Listen) && len(c.HTTP.Tokens) == 0 {
+			return config.Invalid(fmt.Errorf("the API would be open to all who can reach %s; list bearer tokens in http.tokens, or listen on loopback", c.HTTP.Listen))
+		}
+		api, err := query.New(c, log.With("service", "api"))
+		if err != nil {
+			return err
+		}
+		defer api.Close()
+		api.Handle(mux)
+	}
+	if !web.Loopback(c.HTTP.Listen) && len(c.HTTP.Tokens) == 0 {
+		log.Warn("serving only health and metrics; off loopback all else needs http.tokens")
 	}
 	if _, set := os.LookupEnv("GOGC"); !set && (command == "consumer" || command == "producer") {
 		debug.SetGCPercent(50) // their heaps are large buffers without pointers, so collecting more often costs little

@@ -18,11 +18,12 @@ func TwinName(table string) string { return "_treeline_replay_" + table }
 type Progress struct {
 	// Mark is the source time up to which the table is whole. It is 0 until the first load has arrived.
 	Mark event.Version
-	// Epoch and Replay are the lowest of the shards' stamps. Schema is the first shard's.
+	// Epoch and Replay are the lowest of the shards' stamps. Schema and Columns are the first shard's.
 	Epoch, Replay event.Version
 	Schema        event.SchemaID
-	// UUIDs changes whenever another table takes the name.
-	UUIDs string
+	Columns       Columns
+	// Identity changes whenever another table takes the name, or the columns change.
+	Identity string
 	// Entries holds the ledger's lines by topic id and partition.
 	Entries map[string]map[int32]Entry
 }
@@ -51,7 +52,7 @@ func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
 }
 
 func progress(name string, first Stamp, shards []Shard, states []*State) Progress {
-	p := Progress{Mark: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Schema: first.Schema, Entries: map[string]map[int32]Entry{}}
+	p := Progress{Mark: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Schema: first.Schema, Columns: first.Columns, Entries: map[string]map[int32]Entry{}}
 	for i, state := range states {
 		t := state.Tables[name]
 		var mark event.Version
@@ -69,7 +70,28 @@ func progress(name string, first Stamp, shards []Shard, states []*State) Progres
 		if t.Epoch != first.Epoch || t.Shard != shards[i].Place() {
 			mark = 0 // the shards do not agree on where a row belongs
 		}
-		p.Mark, p.Epoch, p.Replay, p.UUIDs = min(p.Mark, mark), min(p.Epoch, t.Epoch), min(p.Replay, t.Replay), p.UUIDs+t.UUID
+		p.Mark, p.Epoch, p.Replay, p.Identity = min(p.Mark, mark), min(p.Epoch, t.Epoch), min(p.Replay, t.Replay), p.Identity+t.identity()
 	}
 	return p
+}
+
+func (t Table) identity() string { return t.UUID + string(t.Columns) }
+
+// ReadIdentities returns each table's Identity, for less than ReadProgress costs.
+func (db *DB) ReadIdentities(ctx context.Context) (map[string]string, error) {
+	shards, err := db.Shards(ctx)
+	if err != nil {
+		return nil, err
+	}
+	identities := map[string]string{}
+	for _, s := range shards {
+		tables, err := s.ReadTables(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for name, t := range tables {
+			identities[name] += t.identity()
+		}
+	}
+	return identities, nil
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
+	"treeline/pkg/column"
 	"treeline/pkg/event"
 )
 
@@ -26,6 +28,27 @@ type Stamp struct {
 	Replay event.Version `json:"replay,omitempty"`
 	// Shard is the Place for which the table was filled.
 	Shard string `json:"shard,omitempty"`
+	// Columns describes a view's columns to the API, which does not read Kafka.
+	Columns Columns `json:"columns,omitempty"`
+}
+
+// Columns is a list of columns as JSON, so that stamps can be compared.
+type Columns string
+
+// Describe leaves out what only the consumer needs.
+func Describe(columns []column.Column) Columns {
+	columns = slices.Clone(columns)
+	for i := range columns {
+		columns[i].Former, columns[i].Missing = nil, nil
+	}
+	text, _ := json.Marshal(columns) // strings and numbers cannot fail
+	return Columns(text)
+}
+
+// List is the inverse of Describe. It is empty if there is no description.
+func (c Columns) List() (columns []column.Column) {
+	_ = json.Unmarshal([]byte(c), &columns)
+	return columns
 }
 
 // SQL returns the stamp as a string literal.

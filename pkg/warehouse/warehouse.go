@@ -70,6 +70,13 @@ func Open(c *config.Config) (*DB, error) {
 	return dial(c, *options, database)
 }
 
+// Reader returns another pool, in which tables need no database's name. It cannot log in before the database exists.
+func (db *DB) Reader() (*DB, error) {
+	options := db.options
+	options.Auth.Database, options.MaxIdleConns = db.Database, options.MaxOpenConns
+	return dial(db.config, options, db.Database)
+}
+
 func dial(c *config.Config, options clickhouse.Options, database string) (db *DB, err error) {
 	db = &DB{Database: database, address: strings.Join(options.Addr, ","), config: c, options: options}
 	db.Conn, err = clickhouse.Open(&options)

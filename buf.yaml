@@ -1,0 +1,5 @@
+version: v2
+modules:
+  - path: schemas
+lint:
+  use: [STANDARD]
