@@ -48,15 +48,11 @@ func (t Type) appendDecimal(dst, text []byte) ([]byte, Fit) {
 		}
 		binary.BigEndian.PutUint64(buffer[24-8*j:], limb)
 	}
-	return avro.AppendBytes(dst, shortest(buffer[:])), Exact
-}
-
-// shortest drops the bytes that only extend a big-endian two's complement number's sign.
-func shortest(b []byte) []byte {
+	b := buffer[:]
 	for len(b) > 1 && b[0] == SignByte(b[1:]) {
 		b = b[1:]
 	}
-	return b
+	return avro.AppendBytes(dst, b), Exact
 }
 
 // SignByte returns the byte that extends a big-endian two's complement number to the left.

@@ -1,0 +1,41 @@
+package status
+
+import (
+	"context"
+	"fmt"
+
+	"treeline/pkg/column"
+	"treeline/pkg/warehouse"
+)
+
+func (o *Observer) readTables(ctx context.Context) (map[string]warehouse.Progress, error) {
+	return o.db.ReadProgress(ctx)
+}
+
+func (o *Observer) readContents(tables map[string]warehouse.Progress) func(context.Context) (contents, error) {
+	return func(ctx context.Context) (contents, error) {
+		c := contents{unplaced: map[string]int64{}}
+		shards, err := o.db.Shards(ctx)
+		if err != nil {
+			return c, err
+		}
+		for _, shard := range shards {
+			views, err := readUserViews(ctx, shard.DB)
+			if err != nil {
+				return c, fmt.Errorf("read the materialized views: %w", err)
+			}
+			c.userViews = append(c.userViews, views...)
+			for _, view := range o.config.Views {
+				if _, exists := tables[view.Name]; !exists {
+					continue
+				}
+				var n int64
+				if err := shard.QueryRow(ctx, "SELECT toInt64(count()) FROM "+shard.Name(view.Name)+" FINAL WHERE "+column.ViewPath+" = '0/'").Scan(&n); err != nil {
+					return c, fmt.Errorf("count the rows of %s under 0/: %w", view.Name, err)
+				}
+				c.unplaced[view.Name] += n
+			}
+		}
+		return c, nil
+	}
+}

@@ -1,0 +1,337 @@
+package status
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/warehouse"
+)
+
+// markInterval is how old the last mark may be in a pipeline with no lag at all.
+const markInterval = time.Second
+
+// verdict is a report in the making.
+type verdict struct {
+	*reading
+	config   *config.Config
+	problems []Problem
+}
+
+// judge does no I/O. It blames the first stage at fault; those after it wait.
+func judge(c *config.Config, r *reading) *Report {
+	v := &verdict{reading: r, config: c}
+	report := &Report{Name: c.Name, At: r.at.UTC(), MaxLagSeconds: c.MaxLag.Seconds()}
+	if r.source != nil {
+		report.Slot = r.source.slot
+	}
+
+	// A view's chain starts with the producer's step for its worst input, which the view's row does not repeat.
+	var chains [][]*Step
+	produced := map[string]*Step{}
+	for i, target := range c.Targets() {
+		t := Table{Name: target.Name}
+		var chain []*Step
+		if target.View {
+			view := c.Views[i-len(c.Tables)]
+			var inputs []*Step
+			for _, name := range c.Inputs(view) {
+				inputs = append(inputs, produced[name.String()])
+			}
+			worst := slices.MaxFunc(inputs, bySeverity)
+			chain = []*Step{worst, v.enricher(view, worst)}
+		} else {
+			produced[t.Name] = v.producer(&t)
+			chain = []*Step{produced[t.Name]}
+		}
+		chain = append(chain, v.consumer(&t, target, chain[len(chain)-1]))
+		if n, counted := r.unplaced[target.Table]; counted {
+			t.Unplaced = &n
+		}
+		t.Steps = chain[len(chain)-2:]
+		report.Tables, chains = append(report.Tables, t), append(chains, chain)
+	}
+	for i, chain := range chains {
+		v.blameLag(report.Tables[i].Name, chain)
+	}
+	for _, stage := range stages {
+		if stage != enricherStage || len(c.Views) > 0 {
+			report.Stages = append(report.Stages, v.summarize(stage, report.Tables))
+		}
+	}
+
+	v.checkServers()
+	v.checkSource()
+	v.checkUserViews()
+	slices.SortStableFunc(v.problems, func(a, b Problem) int { return cmp.Compare(a.rank(), b.rank()) })
+	report.Problems = append([]Problem{}, v.problems...)
+	report.Healthy = report.Faults() == 0
+	return report
+}
+
+func bySeverity(a, b *Step) int { return cmp.Compare(a.State.severity(), b.State.severity()) }
+
+func (v *verdict) unreachable(system config.System) bool {
+	return v.unread[system] != nil && !errors.Is(v.unread[system], errNotConfigured)
+}
+
+// lagSeconds is 0 for a stage that has reached the reading's goal, and nil for one that has passed no mark.
+func (v *verdict) lagSeconds(mark event.Version) *float64 {
+	switch due := mark + event.Version(markInterval.Microseconds()); {
+	case mark == 0:
+		return nil
+	case due >= v.began:
+		return new(0.0)
+	default:
+		return new(float64((v.now-due)/1000) / 1000)
+	}
+}
+
+// tally adds up a reader's offsets on some topics, and what it has left of the reading's goal.
+func (v *verdict) tally(topics []string, offset func(topic string, partition int32) int64) (done, left int64) {
+	for _, topic := range topics {
+		for p, end := range v.ends[topic].offsets {
+			at := offset(topic, p)
+			done, left = done+at, left+max(end-1-at, 0) // the last offset is a commit marker's
+		}
+	}
+	return done, left
+}
+
+func (v *verdict) producer(t *Table) *Step {
+	s := &Step{Stage: producerStage, State: streaming}
+	if v.log == nil {
+		s.State = v.unseen(config.KafkaSystem)
+		return s
+	}
+	position, table := v.log.checkpoint.Position, v.log.checkpoint.Tables[t.Name]
+	if position != nil {
+		earlier := v.earlier.log.checkpoint.Position
+		s.LagSeconds, s.advanced = v.lagSeconds(position.CommitTime), earlier == nil || *earlier != *position
+	}
+	known := table != nil && table.TopicID != ""
+	if known {
+		t.SetAside, t.Inexact = &table.SetAside, &table.Inexact
+		v.checkSetAside(t)
+	}
+	if !known || !table.Whole() {
+		s.State = loading
+	}
+	if known && table.Load.Wanted && !table.Stalled() {
+		s.Progress = &Progress{Done: table.Load.Rows, Total: table.Load.Estimate, Unit: "rows"}
+	}
+
+	whole, own := v.report(control.Producer, ""), v.report(control.Producer, t.Name)
+	switch gap := v.gap(); {
+	case v.unreachable(config.PostgresSystem):
+		s.State = waiting
+	case gap != "":
+		v.blame(s, stalled, "", reported(control.GapReport(gap, "--all", 0)))
+	case needsOperator(whole) && (position == nil || position.CommitTime < whole.AsOf):
+		v.blame(s, stalled, "", reported(whole))
+	case v.source != nil && v.source.producers == 0:
+		v.blame(s, down, "", absent(producerStage, whole))
+	case whole.Text != "" && !s.advanced:
+		v.blame(s, stalled, "", v.failing(producerStage, whole, ""))
+	case !known && s.advanced && s.LagSeconds != nil:
+		v.blame(s, stalled, t.Name, disowned(producerStage))
+	case known && table.Whole(): // its report is about to be withdrawn
+	case needsOperator(own):
+		v.blame(s, stalled, t.Name, reported(own))
+	case own.Text != "":
+		v.add(producerStage, t.Name, heldUp(own))
+	}
+	return s
+}
+
+// gap trusts the slot only if the checkpoint has stood still around its reading. A working producer moves both.
+func (v *verdict) gap() string {
+	position, earlier := v.log.checkpoint.Position, v.earlier.log.checkpoint.Position
+	if v.source == nil || position == nil || earlier == nil || *position != *earlier {
+		return ""
+	}
+	return position.FindGap(v.source.server, v.config.Name)
+}
+
+func (v *verdict) enricher(view config.View, upstream *Step) *Step {
+	s := &Step{Stage: enricherStage, State: streaming}
+	if v.log == nil {
+		s.State = v.unseen(config.KafkaSystem)
+		return s
+	}
+	var topics []string
+	for _, table := range v.config.Inputs(view) {
+		topics = append(topics, v.config.TableTopic(table))
+	}
+	now, earlier := v.log.views[view.Name], v.earlier.log.views[view.Name]
+	done, left := v.tally(topics, func(topic string, p int32) int64 { return now.offsets[topic][p] })
+	before, _ := v.tally(topics, func(topic string, p int32) int64 { return earlier.offsets[topic][p] })
+	s.LagRecords, s.advanced = &left, done != before
+	if now.Moving {
+		s.State = moving
+	}
+	// A task that has just opened has passed no mark, but ClickHouse has the last one of the task before it.
+	mark := max(now.Mark, v.tables[view.Name].Mark)
+	if _, rebuilding := v.tables[warehouse.NextName(view.Name)]; rebuilding {
+		mark = now.Mark
+	}
+	v.follow(s, upstream, mark, Progress{Done: done, Total: done + left})
+
+	own := v.report(control.Enricher, view.Name)
+	switch g := v.log.groups[enricherStage]; {
+	case g.members == 0:
+		v.blame(s, down, "", absent(enricherStage, control.Report{}))
+	case g.owned != nil && !g.owned[v.config.ViewTopic(view.Name)]:
+		v.blame(s, stalled, view.Name, disowned(enricherStage))
+	case needsOperator(own) && mark <= own.AsOf:
+		v.blame(s, stalled, view.Name, reported(own))
+	case own.Text == "" || upstream.State.holdsUp():
+	case upstream.State == loading: // it also reports that it waits for its inputs' first events
+		v.add(enricherStage, view.Name, heldUp(own))
+	case !s.advanced:
+		v.blame(s, stalled, view.Name, v.failing(enricherStage, own, ""))
+	}
+	return s
+}
+
+func (v *verdict) consumer(t *Table, target config.Target, upstream *Step) *Step {
+	s := &Step{Stage: consumerStage, State: streaming}
+	filled := target.Table
+	if _, t.Rebuilding = v.tables[warehouse.NextName(filled)]; t.Rebuilding {
+		filled = warehouse.NextName(filled)
+	}
+	tally := func(table warehouse.Progress) (done, left int64) {
+		return v.tally([]string{target.Topic}, func(topic string, p int32) int64 { return table.Entries[v.ends[topic].id][p].Position })
+	}
+	mark := v.tables[filled].Mark
+	if v.tables == nil {
+		s.State = v.unseen(config.ClickHouseSystem)
+	} else {
+		done, left := tally(v.tables[filled])
+		before, _ := tally(v.earlier.tables[filled])
+		v.follow(s, upstream, mark, Progress{Done: done, Total: done + left})
+		if s.advanced = done != before; v.log != nil {
+			s.LagRecords = &left
+		}
+	}
+	if twin, replaying := v.tables[warehouse.TwinName(target.Table)]; replaying {
+		done, left := tally(twin)
+		t.Replay = &Progress{Done: done, Total: done + left, Unit: "records"}
+	}
+	if v.log == nil || v.unreachable(config.ClickHouseSystem) {
+		if v.unreachable(config.KafkaSystem) {
+			s.State = waiting
+		}
+		return s
+	}
+
+	own := v.report(control.Consumer, t.Name)
+	switch g := v.log.groups[consumerStage]; {
+	case g.members == 0:
+		v.blame(s, down, "", absent(consumerStage, v.report(control.Consumer, "")))
+	case g.owned != nil && !g.owned[target.Topic]:
+		v.blame(s, stalled, t.Name, disowned(consumerStage))
+	case needsOperator(own) && (own.AsOf == 0 || mark <= own.AsOf):
+		v.blame(s, stalled, t.Name, reported(own))
+	case own.Text != "" && !s.advanced && (s.LagRecords == nil || *s.LagRecords > 0):
+		v.blame(s, stalled, t.Name, v.failing(consumerStage, own, target.Table))
+	}
+	return s
+}
+
+// unseen is the state of a service whose standing is kept in a system that was not read.
+func (v *verdict) unseen(system config.System) State {
+	if v.unreachable(system) {
+		return waiting
+	}
+	return unknown
+}
+
+// follow sets a reader's lag in seconds. It has none during a load, which passes no marks on.
+func (v *verdict) follow(s, upstream *Step, mark event.Version, read Progress) {
+	switch {
+	case upstream.State == loading, mark == 0 && v.log == nil:
+		s.State = loading
+	case mark == 0:
+		read.Unit = "records"
+		s.State, s.Progress = loading, &read
+	default:
+		s.LagSeconds = v.lagSeconds(mark)
+	}
+}
+
+func (v *verdict) report(stage control.Stage, target string) control.Report {
+	return v.log.reports[control.Subject{Stage: stage, Target: target}]
+}
+
+func needsOperator(r control.Report) bool { return r.AsOf != 0 || r.Gap }
+
+// blameLag finds who is to blame if a table is past max_lag: a stage that adds
+// that much by itself, or else the one that adds most. Stages after one at fault wait.
+func (v *verdict) blameLag(table string, chain []*Step) {
+	limit := v.config.MaxLag.Seconds()
+	shares, total := make([]float64, len(chain)), 0.0
+	for i, s := range chain {
+		shares[i] = max(orZero(s.LagSeconds)-total, 0)
+		total += shares[i]
+	}
+	excused := false
+	for i, s := range chain {
+		late := total > limit && (shares[i] > limit || shares[i] == slices.Max(shares))
+		switch {
+		case s.State.holdsUp():
+		case excused && s.State != unknown:
+			s.State = waiting
+		case late && v.log == nil:
+			s.State = behind
+			v.add(clickHouseStage, table, stale(v.config.MaxLag))
+		case late:
+			state, p := lagging(s, v.config.MaxLag)
+			if s.Stage == producerStage { // one stream serves all tables
+				v.blame(s, state, "", p)
+			} else {
+				v.blame(s, state, table, p)
+			}
+		}
+		excused = excused || s.State.holdsUp()
+	}
+}
+
+func (v *verdict) summarize(stage Stage, tables []Table) Step {
+	system := config.System(stage)
+	switch {
+	case v.unreachable(system):
+		return Step{Stage: stage, State: down}
+	case v.unread[system] != nil:
+		return Step{Stage: stage, State: notConfigured}
+	case slices.Contains(systems, system):
+		return Step{Stage: stage, State: up}
+	}
+	all := Step{Stage: stage, State: streaming}
+	for _, t := range tables {
+		for _, s := range t.Steps {
+			if s.Stage != stage {
+				continue
+			}
+			if bySeverity(s, &all) > 0 {
+				all.State = s.State
+			}
+			if s.LagSeconds != nil {
+				all.LagSeconds = new(max(orZero(all.LagSeconds), *s.LagSeconds))
+			}
+			if s.LagRecords != nil {
+				all.LagRecords = new(orZero(all.LagRecords) + *s.LagRecords)
+			}
+		}
+	}
+	if stage == producerStage && v.source != nil {
+		all.Instances = &v.source.producers
+	} else if stage != producerStage && v.log != nil {
+		all.Instances = new(v.log.groups[stage].members)
+	}
+	return all
+}

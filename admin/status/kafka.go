@@ -1,0 +1,122 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"treeline/pkg/control"
+	"treeline/pkg/tracking"
+)
+
+func (o *Observer) readEnds(ctx context.Context) (map[string]topicEnd, error) {
+	var names []string
+	for _, t := range o.config.Targets() {
+		names = append(names, t.Topic)
+	}
+	topics, err := o.cluster.Describe(ctx, names...)
+	if err != nil || len(topics) == 0 {
+		return nil, err
+	}
+	listed, err := o.cluster.Admin.ListCommittedOffsets(ctx, slices.Collect(maps.Keys(topics))...)
+	if err != nil {
+		return nil, fmt.Errorf("list the topics' offsets: %w", err)
+	}
+	ends := map[string]topicEnd{}
+	for name, topic := range topics {
+		ends[name] = topicEnd{topic.ID, map[int32]int64{}}
+		for p, end := range listed[name] {
+			if end.Err != nil && !errors.Is(end.Err, kerr.UnknownTopicOrPartition) {
+				return nil, fmt.Errorf("list the offsets of topic %s, partition %d: %w", name, p, end.Err)
+			}
+			ends[name].offsets[p] = max(end.Offset, 0)
+		}
+	}
+	return ends, nil
+}
+
+func (o *Observer) readLog(ctx context.Context) (_ *log, err error) {
+	var l log
+	if l.checkpoint, err = control.ReadCheckpoint(ctx, o.checkpoint); err != nil {
+		return nil, err
+	}
+	if _, l.reports, err = o.board.Read(ctx); err != nil {
+		return nil, err
+	}
+	if l.groups, err = o.readGroups(ctx); err != nil {
+		return nil, err
+	}
+	l.views, err = o.readViews(ctx)
+	return &l, err
+}
+
+func (o *Observer) readGroups(ctx context.Context) (map[Stage]group, error) {
+	names := map[Stage]string{enricherStage: o.config.EnricherGroup(), consumerStage: o.config.ConsumerGroup()}
+	described, err := o.cluster.Admin.DescribeGroups(ctx, slices.Collect(maps.Values(names))...)
+	if err != nil {
+		return nil, fmt.Errorf("describe the groups: %w", err)
+	}
+	groups := map[Stage]group{}
+	for stage, name := range names {
+		d := described[name]
+		if d.Err != nil && !errors.Is(d.Err, kerr.GroupIDNotFound) {
+			return nil, fmt.Errorf("describe group %s: %w", name, d.Err)
+		}
+		g := group{members: len(d.Members)}
+		if d.State == "Stable" {
+			g.owned = map[string]bool{}
+			for topic := range d.AssignedPartitions() {
+				g.owned[topic] = true
+			}
+		}
+		groups[stage] = g
+	}
+	return groups, nil
+}
+
+func (o *Observer) readViews(ctx context.Context) (map[string]viewOffsets, error) {
+	views := map[string]viewOffsets{}
+	for _, view := range o.config.Views {
+		name := o.config.ViewGroup(view.Name)
+		fetched, err := o.cluster.Admin.FetchOffsets(ctx, name)
+		if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+			return nil, fmt.Errorf("read the offsets of group %s: %w", name, err)
+		}
+		v := viewOffsets{offsets: map[string]map[int32]int64{}}
+		for _, table := range o.config.Inputs(view) { // the group may also hold offsets of former inputs
+			topic := o.config.TableTopic(table)
+			v.offsets[topic] = map[int32]int64{}
+			for _, at := range fetched[topic] {
+				if at.Err == nil && json.Unmarshal([]byte(at.Metadata), &v.Standing) == nil {
+					v.offsets[topic][at.Partition] = at.At
+				}
+			}
+		}
+		views[view.Name] = v
+	}
+	return views, nil
+}
+
+// readCauses leaves out the rows' keys, which are values.
+func (o *Observer) readCauses(checkpoint *control.Checkpoint) func(context.Context) (map[string]string, error) {
+	return func(ctx context.Context) (map[string]string, error) {
+		if !slices.ContainsFunc(slices.Collect(maps.Values(checkpoint.Tables)), func(t *tracking.Table) bool { return t.SetAside > 0 }) {
+			return nil, nil
+		}
+		records := o.cluster.Map(o.config.DeadLetterTopic())
+		defer records.Close()
+		letters, err := control.ReadDeadLetters(ctx, records)
+		slices.SortFunc(letters, func(a, b control.DeadLetter) int { return cmp.Compare(a.Version, b.Version) })
+		causes := map[string]string{}
+		for _, d := range letters {
+			causes[d.Table] = d.Cause
+		}
+		return causes, err
+	}
+}

@@ -1,0 +1,99 @@
+package status
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// sampleEvery is the least time between the end of one reading and the start of the next.
+	sampleEvery = 5 * time.Second
+	// remembered is how far back the lag is kept, and how old a report may be served while a new one is slow to come.
+	remembered = 10 * time.Minute
+	// callerPatience outlasts a reading that has to settle, but not one of a silent server.
+	callerPatience = settleFor + time.Second
+)
+
+// Monitor shares one reading among all scrapes and viewers of a process.
+type Monitor struct {
+	read   func(context.Context) *Report
+	always bool
+	wanted chan struct{}
+
+	mu      sync.Mutex
+	latest  *Report
+	resting bool          // a reading has just ended
+	next    chan struct{} // closed when latest is replaced
+	history []sample
+}
+
+// sample is each stage's lag at one time.
+type sample struct {
+	at     time.Time
+	stages []Step
+}
+
+// NewMonitor reads only when someone asks, unless it is to read always.
+func NewMonitor(read func(context.Context) *Report, always bool) *Monitor {
+	return &Monitor{read: read, always: always, wanted: make(chan struct{}, 1), next: make(chan struct{})}
+}
+
+// Run takes the readings until ctx ends.
+func (m *Monitor) Run(ctx context.Context) {
+	for {
+		if !m.always {
+			select {
+			case <-m.wanted:
+			case <-ctx.Done():
+				return
+			}
+		}
+		m.publish(m.read(ctx))
+		select {
+		case <-time.After(sampleEvery):
+		case <-ctx.Done():
+			return
+		}
+		m.mu.Lock()
+		m.resting = false
+		m.mu.Unlock()
+	}
+}
+
+func (m *Monitor) publish(r *Report) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.history = slices.DeleteFunc(m.history, func(s sample) bool { return r.At.Sub(s.at) > remembered })
+	m.latest, m.resting, m.history = r, true, append(m.history, sample{r.At, r.Stages})
+	close(m.next)
+	m.next = make(chan struct{})
+	select {
+	case <-m.wanted: // whoever asked during the reading has the answer
+	default:
+	}
+}
+
+// current never waits for longer than callerPatience. The report is nil if there is no recent one by then.
+func (m *Monitor) current(ctx context.Context) (*Report, []sample) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if next := m.next; m.latest == nil || !m.resting && !m.always {
+		select {
+		case m.wanted <- struct{}{}:
+		default:
+		}
+		m.mu.Unlock()
+		select {
+		case <-next:
+		case <-ctx.Done():
+		case <-time.After(callerPatience):
+		}
+		m.mu.Lock()
+	}
+	if m.latest == nil || time.Since(m.latest.At) > remembered {
+		return nil, nil
+	}
+	return m.latest, slices.Clone(m.history)
+}

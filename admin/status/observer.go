@@ -1,0 +1,209 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+	"treeline/pkg/service"
+	"treeline/pkg/warehouse"
+)
+
+const (
+	// patience is how long a server has to answer.
+	patience = 5 * time.Second
+	// settleFor is how long the stages have to reach a reading's goal.
+	settleFor = 3 * time.Second
+	// ClickHouse spends at most one part in restFactor of its time on counting rows and checking views.
+	restFactor = 50
+)
+
+var systems = []config.System{config.PostgresSystem, config.KafkaSystem, config.ClickHouseSystem}
+
+// Observer reads the systems that the configuration names, and changes nothing. It shares
+// no connection with a service, so neither can hold the other up. Read is for one caller at a time.
+type Observer struct {
+	config *config.Config
+	// turns has a place for each configured system. Whoever takes it owns that system's fields below.
+	turns map[config.System]chan struct{}
+
+	conn *pgx.Conn
+
+	cluster    *kafka.Cluster
+	board      *control.Board
+	checkpoint *kafka.Map
+
+	db *warehouse.DB
+
+	previous    *reading
+	nextContent time.Time
+}
+
+// Open connects on first use.
+func Open(c *config.Config) (o *Observer, err error) {
+	o = &Observer{config: c, turns: map[config.System]chan struct{}{}}
+	for _, system := range systems {
+		if c.Need(system) == nil {
+			o.turns[system] = make(chan struct{}, 1)
+		}
+	}
+	if o.turns[config.ClickHouseSystem] != nil {
+		if o.db, err = warehouse.Open(c); err != nil {
+			return nil, err
+		}
+	}
+	if o.turns[config.KafkaSystem] != nil {
+		if o.cluster, err = kafka.Connect(c); err != nil {
+			return nil, err
+		}
+		o.board, o.checkpoint = control.NewBoard(c, o.cluster), o.cluster.Map(c.CheckpointTopic())
+	}
+	return o, nil
+}
+
+// Close leaves alone a connection on which a question still hangs.
+func (o *Observer) Close() {
+	for system, hangUp := range map[config.System]func(){
+		config.PostgresSystem:   o.closePostgres,
+		config.KafkaSystem:      func() { o.checkpoint.Close(); o.board.Close(); o.cluster.Close() },
+		config.ClickHouseSystem: func() { o.db.Close() },
+	} {
+		select {
+		case o.turns[system] <- struct{}{}:
+			hangUp()
+		default:
+		}
+	}
+}
+
+// Read returns within seconds, whatever state the servers are in.
+func (o *Observer) Read(ctx context.Context) *Report {
+	r := &reading{at: time.Now(), unread: map[config.System]error{}}
+	o.firstLook(ctx, r)
+	r.earlier = r.look
+	if p := o.previous; p != nil && r.at.Sub(p.at) < o.config.MaxLag && p.log != nil && (p.tables != nil || r.tables == nil) {
+		r.earlier = p.look
+	}
+	o.inspect(ctx, r)
+
+	report := judge(o.config, r)
+	for pause, late := 100*time.Millisecond, false; !report.settled() && !late; pause *= 2 {
+		left := settleFor - time.Since(r.at)
+		late = service.Sleep(ctx, min(pause, left)) != nil || left <= pause
+		o.lookAgain(ctx, r)
+		report = judge(o.config, r)
+	}
+	o.previous = r
+	return report
+}
+
+func (o *Observer) firstLook(ctx context.Context, r *reading) {
+	var pgErr, kafkaErr, chErr error
+	together(
+		func() { r.source, pgErr = ask(ctx, o, config.PostgresSystem, o.readSource) },
+		func() {
+			if r.ends, kafkaErr = ask(ctx, o, config.KafkaSystem, o.readEnds); kafkaErr == nil {
+				r.log, kafkaErr = ask(ctx, o, config.KafkaSystem, o.readLog)
+			}
+		},
+		func() { r.tables, chErr = ask(ctx, o, config.ClickHouseSystem, o.readTables) },
+	)
+	r.unread[config.PostgresSystem], r.unread[config.KafkaSystem], r.unread[config.ClickHouseSystem] = pgErr, kafkaErr, chErr
+	if r.began = event.At(r.at); r.source != nil {
+		r.began = event.At(r.at.Add(r.source.skew))
+	}
+	r.now = r.began
+}
+
+// lookAgain reads the slot before the checkpoint. Only between two equal checkpoints can the slot show a gap.
+func (o *Observer) lookAgain(ctx context.Context, r *reading) {
+	r.now = r.began + event.Version(time.Since(r.at).Microseconds())
+	if r.source != nil {
+		r.source, r.unread[config.PostgresSystem] = ask(ctx, o, config.PostgresSystem, o.readSource)
+	}
+	if r.log != nil {
+		r.log, r.unread[config.KafkaSystem] = ask(ctx, o, config.KafkaSystem, o.readLog)
+	}
+	if r.tables != nil {
+		r.tables, r.unread[config.ClickHouseSystem] = ask(ctx, o, config.ClickHouseSystem, o.readTables)
+	}
+}
+
+// inspect makes the checks that one look is enough for.
+func (o *Observer) inspect(ctx context.Context, r *reading) {
+	var pgErr, kafkaErr, chErr error
+	together(
+		func() {
+			if r.source != nil && r.log != nil { // without the checkpoint, a renamed column would look like a fault
+				r.faults, pgErr = ask(ctx, o, config.PostgresSystem, o.preflight(r.log.checkpoint))
+			}
+		},
+		func() {
+			if r.log != nil {
+				r.causes, kafkaErr = ask(ctx, o, config.KafkaSystem, o.readCauses(r.log.checkpoint))
+			}
+		},
+		func() {
+			if started := time.Now(); started.Before(o.nextContent) {
+				r.contents, chErr = o.previous.contents, o.previous.skipped[config.ClickHouseSystem]
+			} else if r.tables != nil {
+				r.contents, chErr = ask(ctx, o, config.ClickHouseSystem, o.readContents(r.tables))
+				o.nextContent = started.Add(restFactor * time.Since(started))
+			}
+		},
+	)
+	r.skipped = map[config.System]error{config.PostgresSystem: pgErr, config.KafkaSystem: kafkaErr, config.ClickHouseSystem: chErr}
+}
+
+func together(calls ...func()) {
+	var running sync.WaitGroup
+	for _, call := range calls {
+		running.Go(call)
+	}
+	running.Wait()
+}
+
+var errSilent = fmt.Errorf("no answer within %s", patience)
+
+// ask puts one question to a system. A driver may outstay its context when the server is
+// frozen: the question is then left behind, and keeps the system's turn so that no others pile up on it.
+func ask[T any](ctx context.Context, o *Observer, system config.System, question func(context.Context) (T, error)) (none T, _ error) {
+	turn := o.turns[system]
+	if turn == nil {
+		return none, errNotConfigured
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	select {
+	case turn <- struct{}{}:
+	case <-ctx.Done():
+		return none, errSilent
+	}
+	var answer T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		answer, err = question(ctx)
+		<-turn
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if errors.Is(err, context.DeadlineExceeded) {
+			return none, errSilent
+		} else if err != nil {
+			return none, err
+		}
+		return answer, nil
+	case <-ctx.Done():
+		return none, errSilent
+	}
+}

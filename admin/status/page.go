@@ -1,0 +1,68 @@
+package status
+
+import (
+	"bytes"
+	"embed"
+	"encoding/json"
+	"html/template"
+	"net/http"
+	"strings"
+)
+
+//go:embed page
+var assets embed.FS
+
+var pageTemplate = template.Must(template.New("status.html").Funcs(template.FuncMap{
+	"title": func(s Stage) string { return titles[s] },
+	"class": func(s State) string { return strings.ReplaceAll(string(s), " ", "-") },
+	// spans cuts a text at its backquotes. Every second piece is a command.
+	"spans": func(text string) []string { return strings.Split(text, "`") },
+	"odd":   func(i int) bool { return i%2 == 1 },
+}).ParseFS(assets, "page/status.html"))
+
+const securityPolicy = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+
+// Handle adds the page, its assets and its JSON.
+func (m *Monitor) Handle(mux *http.ServeMux) {
+	handle := func(path string, handler http.HandlerFunc) {
+		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Security-Policy", securityPolicy)
+			w.Header().Set("X-Content-Type-Options", "nosniff")
+			w.Header().Set("Cache-Control", "no-store")
+			handler(w, r)
+		})
+	}
+	handle("/{$}", m.servePage)
+	handle("/status.json", m.serveJSON)
+	for _, name := range []string{"status.css", "status.js", "status.svg"} {
+		handle("/"+name, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, assets, "page/"+name) })
+	}
+}
+
+func (m *Monitor) servePage(w http.ResponseWriter, r *http.Request) {
+	report, history := m.current(r.Context())
+	page := struct {
+		Report *Report
+		Chart  chart
+	}{Report: report}
+	if report != nil {
+		page.Chart = draw(history, report.At, report.MaxLagSeconds)
+	}
+	var html bytes.Buffer
+	if err := pageTemplate.Execute(&html, page); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	_, _ = html.WriteTo(w) // the viewer may have gone
+}
+
+func (m *Monitor) serveJSON(w http.ResponseWriter, r *http.Request) {
+	report, _ := m.current(r.Context())
+	if report == nil {
+		http.Error(w, "the servers are slow to answer; ask again in a few seconds", http.StatusServiceUnavailable)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(report) // the viewer may have gone
+}

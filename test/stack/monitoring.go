@@ -1,0 +1,60 @@
+package stack
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+)
+
+// Chromium returns the browser's path, and installs it if the machine has none.
+func Chromium(ctx context.Context) (string, error) {
+	return findTool(ctx, "chromium", func(cache) (string, error) {
+		if err := installPackages(ctx, []string{"chromium"}); err != nil {
+			return "", err
+		}
+		return exec.LookPath("chromium")
+	})
+}
+
+// Promtool returns the path of Prometheus's checker, and fetches it if the machine has none.
+func Promtool(ctx context.Context) (string, error) {
+	const entry = "promtool"
+	return findTool(ctx, entry, func(c cache) (string, error) {
+		return c.path(entry), c.fill(entry, func(work string) (string, error) { return fetchPromtool(ctx, work) })
+	})
+}
+
+// findTool looks on PATH, and otherwise calls fetch under the cache's lock.
+func findTool(ctx context.Context, name string, fetch func(cache) (string, error)) (string, error) {
+	if path, err := exec.LookPath(name); err == nil {
+		return path, nil
+	}
+	c, err := openCache()
+	if err != nil {
+		return "", err
+	}
+	unlock, err := Lock(ctx, c.path("lock"))
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	return fetch(c)
+}
+
+// fetchPromtool only unpacks Debian's package: installing it would start a Prometheus server. Later releases package the tool apart.
+func fetchPromtool(ctx context.Context, work string) (string, error) {
+	if !onPath("apt-get") {
+		return "", errors.New("promtool is not on PATH; install Prometheus with this system's package manager")
+	}
+	if err := os.MkdirAll(filepath.Join(work, "lists", "partial"), 0o755); err != nil {
+		return "", err
+	}
+	fetch := exec.CommandContext(ctx, "sh", "-ec", `apt() { apt-get -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" "$@"; }
+		apt update
+		apt download promtool || apt download prometheus
+		dpkg-deb --extract prom*.deb root`)
+	fetch.Dir = work
+	return filepath.Join(work, "root", "usr", "bin", "promtool"), run(fetch)
+}
