@@ -141,8 +141,8 @@ func (t task) feed(ctx context.Context, e *engine.Engine, state *changelog, topi
 	if err != nil {
 		return err
 	}
-	watch := watch{task: t, topics: slices.Concat(topics, schemas, []kafka.Topic{state.topic}), request: e.Request, last: time.Now()}
-	for {
+	watch := watch{task: t, topics: slices.Concat(topics, schemas, []kafka.Topic{state.topic}), request: e.Request}
+	for checked := time.Now(); ; {
 		more, err := e.Step(queues)
 		if err != nil || e.Rebuilt {
 			return err
@@ -169,10 +169,44 @@ func (t task) feed(ctx context.Context, e *engine.Engine, state *changelog, topi
 			}
 			watch.show(ctx, e, feed)
 		}
-		if changed, err := watch.check(ctx, e.Trouble); changed || err != nil {
+		if time.Since(checked) < checkEvery {
+			continue
+		}
+		checked = time.Now()
+		if changed, err := watch.check(ctx, e.Trouble()); changed || err != nil {
+			return err
+		}
+		if err := t.mend(ctx, e, state); err != nil {
 			return err
 		}
 	}
+}
+
+// mend carries out the view's repairs. It follows a check, which has read the board.
+func (t task) mend(ctx context.Context, e *engine.Engine, state *changelog) error {
+	repairs, err := t.Board.Repairs(t.view.Name)
+	if err != nil {
+		return err
+	}
+	for _, r := range repairs {
+		if !e.Bound() {
+			break
+		}
+		for _, row := range r.Rows {
+			e.Repair(row, r.At)
+		}
+		if err := e.Save(); err != nil {
+			return err
+		}
+		if err := state.commit(ctx); err != nil {
+			return err
+		}
+		t.Log.Info("rows published again, as verify asked", "rows", len(r.Rows))
+		if err := t.Board.WithdrawRepair(ctx, t.view.Name, r); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // watch is a task's look at the world outside its inputs.
@@ -180,7 +214,6 @@ type watch struct {
 	task
 	topics   []kafka.Topic
 	request  event.Version
-	last     time.Time
 	reported string
 	shown    control.Standing
 	shownAt  time.Time
@@ -202,15 +235,10 @@ func (w *watch) show(ctx context.Context, e *engine.Engine, feed *kafka.Feed) {
 	}
 }
 
-func (w *watch) check(ctx context.Context, trouble func() control.Report) (rebuild bool, err error) {
-	if time.Since(w.last) < checkEvery {
-		return false, nil
-	}
-	w.last = time.Now()
+func (w *watch) check(ctx context.Context, report control.Report) (rebuild bool, err error) {
 	if err := w.Kafka.Unchanged(ctx, w.topics...); err != nil {
 		return false, err
 	}
-	report := trouble()
 	if report.Text != w.reported && report.AsOf != 0 {
 		w.reported = report.Text
 		w.Log.Error("view is held up; the others go on", "error", report.Text)

@@ -84,10 +84,8 @@ func (p *producer) complete(ctx context.Context, t *table) error {
 	t.lookupRows = max(t.lookupRows, 1)
 	rows := t.waiting[:min(len(t.waiting), t.lookupRows)]
 	var (
-		wanted     []int // places in the schema
-		keys       []string
-		parameters [][]byte
-		key        = p.selection(t, t.key)
+		wanted []int // places in the schema
+		keys   = make([][]cell, len(rows))
 	)
 	for n := range rows {
 		row := &rows[n]
@@ -100,30 +98,21 @@ func (p *producer) complete(ctx context.Context, t *table) error {
 				wanted = append(wanted, i)
 			}
 		}
-		keys = append(keys, fmt.Sprintf("(%d, %s)", n, key.parameters(len(parameters))))
-		for _, k := range t.key {
-			parameters = append(parameters, row.cells[k].text)
-		}
+		keys[n] = row.cells
 	}
 
 	if wanted != nil {
 		if _, err := p.passBarrier(ctx, 0); err != nil {
 			return err
 		}
-		values := make([]string, len(t.key))
-		for i := range values {
-			values[i] = fmt.Sprintf("k.column%d", i+2)
-		}
-		s := p.selection(t, slices.Concat(wanted, t.key)) // the key too, so that the reader checks its columns
-		found, err := p.reader.read(ctx, s, fmt.Sprintf("SELECT %s, k.column1 FROM (VALUES %s) AS k JOIN %s ON (%s) = (%s) ORDER BY k.column1",
-			s.names(), strings.Join(keys, ", "), s.from(), key.names(), strings.Join(values, ", ")), parameters)
+		found, err := p.readByKey(ctx, t, slices.Concat(wanted, t.key), keys) // the key too, so that the reader checks its columns
 		if err != nil {
 			return err
 		}
 		t.lookupRows = found.nextSize(t.lookupRows, maxWaitingRows)
 		n := 0
 		for _, cells := range found.rows {
-			n, _ = strconv.Atoi(string(cells[len(cells)-1].text))
+			n = askedAs(cells)
 			for j, i := range wanted {
 				if unknown(rows[n].cells[i]) {
 					rows[n].cells[i] = cells[j]
@@ -145,6 +134,35 @@ func (p *producer) complete(ctx context.Context, t *table) error {
 	clear(rows)
 	t.waiting = t.waiting[len(rows):]
 	return nil
+}
+
+// readByKey reads some columns of the rows whose keys are in the given ones, in their order. It skips nil.
+func (p *producer) readByKey(ctx context.Context, t *table, places []int, rows [][]cell) (result, error) {
+	var (
+		s, key       = p.selection(t, places), p.selection(t, t.key)
+		keys, values []string
+		parameters   [][]byte
+	)
+	for n, cells := range rows {
+		if cells == nil {
+			continue
+		}
+		keys = append(keys, fmt.Sprintf("(%d, %s)", n, key.parameters(len(parameters))))
+		for _, k := range t.key {
+			parameters = append(parameters, cells[k].text)
+		}
+	}
+	for i := range t.key {
+		values = append(values, fmt.Sprintf("k.column%d", i+2))
+	}
+	return p.reader.read(ctx, s, fmt.Sprintf("SELECT %s, k.column1 FROM (VALUES %s) AS k JOIN %s ON (%s) = (%s) ORDER BY k.column1",
+		s.names(), strings.Join(keys, ", "), s.from(), key.names(), strings.Join(values, ", ")), parameters)
+}
+
+// askedAs returns which of readByKey's rows led to a row of its result.
+func askedAs(found []cell) int {
+	n, _ := strconv.Atoi(string(found[len(found)-1].text)) // the query put it there
+	return n
 }
 
 // follow rearranges the row for columns that have changed while it waited.

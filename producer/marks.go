@@ -87,6 +87,9 @@ func (p *producer) pass(ctx context.Context, pr *probe) error {
 	if err := p.completeAll(ctx); err != nil {
 		return err
 	}
+	if err := p.mend(ctx); err != nil {
+		return err
+	}
 	version := p.next(p.position.CommitTime)
 	for i, t := range p.tables {
 		t.touched = true

@@ -118,11 +118,7 @@ func (p *producer) advanceLoad(t *table, chunk result, done bool) {
 
 // readChunk reads through the table itself, not its partitions, on which the role may have no rights.
 func (p *producer) readChunk(ctx context.Context, t *table, limit int) (result, error) {
-	all := make([]int, len(t.Schema.Columns))
-	for i := range all {
-		all[i] = i
-	}
-	s, key := p.selection(t, all), p.selection(t, t.key)
+	s, key := p.selection(t, t.allPlaces()), p.selection(t, t.key)
 	conditions := []string{"true"}
 	if len(t.Load.After) > 0 {
 		conditions = append(conditions, fmt.Sprintf("(%s) > (%s)", key.names(), key.parameters(0)))

@@ -58,3 +58,11 @@ func (p *producer) reload(t *table, why string) {
 func (t *table) topicGap(asOf event.Version) control.Report {
 	return control.GapReport("topic "+t.Schema.Topic+" was deleted", t.Name, asOf)
 }
+
+func (t *table) allPlaces() []int {
+	all := make([]int, len(t.Schema.Columns))
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}

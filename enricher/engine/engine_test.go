@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"treeline/pkg/config"
+	"treeline/pkg/control"
 	"treeline/pkg/event"
 )
 
@@ -19,6 +20,7 @@ var seeds = flag.Uint64("seeds", 100, "how many histories to run for each scenar
 type scenario struct {
 	paths, via, traversal, prefix    bool
 	crashes, ddl, compaction, damage bool
+	repairs                          bool
 }
 
 func TestAgainstModel(t *testing.T) {
@@ -29,6 +31,7 @@ func TestAgainstModel(t *testing.T) {
 		"ddl":        {crashes: true, ddl: true},
 		"compaction": {crashes: true, ddl: true, compaction: true},
 		"gaps":       {crashes: true, ddl: true, damage: true},
+		"repairs":    {crashes: true, ddl: true, compaction: true, repairs: true},
 	} {
 		for seed := range *seeds {
 			s.traversal, s.prefix, s.via, s.paths = seed&1 != 0, seed&2 != 0, seed&4 != 0, seed%5 == 0
@@ -211,6 +214,10 @@ func (r *run) play() {
 				r.commit()
 			} else if n == 10 && r.db.crashes {
 				r.reopen()
+			} else if n < 15 && r.db.repairs && r.engine.Bound() { // a needless one, at any moment, must do no harm
+				id := 1 + r.rand.IntN(ids)
+				paths := [][]byte{[]byte(r.db.path(1 + r.rand.IntN(ids))), []byte(r.db.path(1 + r.rand.IntN(ids)))}
+				r.engine.Repair(control.RepairRow{Key: rowKey(id), Paths: paths[:r.rand.IntN(3)]}, 0)
 			}
 		}
 	}
@@ -319,6 +326,28 @@ func TestRebuildStartsALaterEpoch(t *testing.T) {
 				t.Fatalf("epoch %d follows %d", r.table.schema.Epoch, epoch)
 			}
 		})
+	}
+}
+
+func TestRepairMendsWhatWasPlanted(t *testing.T) {
+	for seed := range uint64(10) {
+		r := newRun(t, scenario{paths: seed%2 == 0}, seed)
+		r.play()
+		planted := r.engine.Progress.Counter + 1000
+		stale := map[bool]string{false: "9/9/"}[r.db.paths] // the model files the rows of the paths' view under ""
+		for id := 1; id <= ids; id++ {
+			r.table.rows[id] = map[string]stored{stale: {version: planted, schema: r.table.schema}}
+			r.engine.Repair(control.RepairRow{Key: rowKey(id), Paths: [][]byte{[]byte("9/9/")}}, planted+1)
+		}
+		r.engine.Repair(control.RepairRow{Key: []byte("no key"), Paths: [][]byte{[]byte("9/9/")}}, planted+1)
+		if len(r.open.records) != ids {
+			t.Fatalf("%d records mend %d rows", len(r.open.records), ids)
+		}
+		for i, record := range r.open.records {
+			schema, e := r.decode(record)
+			r.table.apply(t, schema, r.open.partitions[i], e)
+		}
+		r.table.checkEqual(t, r.db)
 	}
 }
 

@@ -2,9 +2,7 @@ package engine
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
-	"strconv"
 
 	"treeline/pkg/avro"
 	"treeline/pkg/column"
@@ -19,15 +17,9 @@ type link struct {
 }
 
 func (e *Engine) link(a *view.Array, at stamp, fields []column.Field, deleted bool) link {
-	parent, value := fields[a.Parent.Index], fields[a.Value.Index]
-	if deleted || parent.IsNull() || value.IsNull() || !a.Accepts(fields) {
+	parent, value := a.Link(fields)
+	if deleted || parent == nil {
 		return link{}
-	}
-	if a.Parent.Type != a.Key.Type {
-		var fit column.Fit
-		if parent, fit = a.Key.Type.Append(nil, a.Parent.Type.AppendText(nil, parent)); fit != column.Exact {
-			return link{}
-		}
 	}
 	return link{at, e.appendOrdered(nil, parent), value}
 }
@@ -82,12 +74,7 @@ func (e *Engine) settleArrays(rowKey []byte) {
 			values = append(values, slices.Clone(v))
 			e.spend(len(v))
 		}
-		slices.SortFunc(values, func(x, y column.Field) int { return compare(a.Value.Type, x, y) })
-		values = slices.CompactFunc(values, func(x, y column.Field) bool { return bytes.Equal(x, y) })
-		if fields = append(fields, avro.Present); len(values) > 0 {
-			fields, empty = append(avro.AppendLong(fields, int64(len(values))), slices.Concat(values...)...), false
-		}
-		fields = append(fields, 0)
+		fields, empty = a.AppendField(fields, values), empty && len(values) == 0
 	}
 	if bytes.Equal(fields, e.arrays(nil, rowKey)) {
 		return
@@ -98,18 +85,4 @@ func (e *Engine) settleArrays(rowKey []byte) {
 		e.store.Set(key(arraysSpace, rowKey), fields)
 	}
 	e.settleRow(rowKey, true)
-}
-
-// compare orders numbers by value, and all else by its text, byte by byte.
-func compare(t column.Type, x, y column.Field) int {
-	if t.IsInteger() {
-		return cmp.Compare(x.Long(), y.Long())
-	}
-	a, b := string(t.AppendText(nil, x)), string(t.AppendText(nil, y))
-	if t.Kind == column.Decimal || t.Kind == column.Float32 || t.Kind == column.Float64 {
-		fa, _ := strconv.ParseFloat(a, 64)
-		fb, _ := strconv.ParseFloat(b, 64)
-		return cmp.Or(cmp.Compare(fa, fb), cmp.Compare(a, b))
-	}
-	return cmp.Compare(a, b)
 }

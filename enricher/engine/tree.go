@@ -15,11 +15,7 @@ const (
 	viaNode       = 'v'
 )
 
-// nowhere is the path of a row whose namespace is NULL, unknown or cut off from a root.
-var nowhere = []byte("0/")
-
-// maxDepth is the most levels that a tree given by parents may have. A cycle has more.
-const maxDepth = 256
+var nowhere = []byte(view.Nowhere)
 
 // maxCachedPaths bounds the cache of settled paths.
 const maxCachedPaths = 1 << 16
@@ -50,31 +46,10 @@ func nodeID(dst []byte, kind byte, ref view.Ref, fields []column.Field) []byte {
 	return ref.Type.AppendText(append(dst, kind), fields[ref.Index])
 }
 
-// appendSegment escapes a text id's slashes, so that one group's path is never the start of its neighbour's.
-func appendSegment(dst []byte, t column.Type, f column.Field) []byte {
-	if f.IsNull() {
-		return append(dst, nowhere...)
-	}
-	text := bytes.ReplaceAll(t.AppendText(nil, f), []byte("%"), []byte("%25"))
-	return append(append(dst, bytes.ReplaceAll(text, []byte("/"), []byte("%2F"))...), '/')
-}
-
 func (e *Engine) namespace(at stamp, fields []column.Field) node {
-	b, n := e.binding, node{stamp: at}
-	if b.Prefix.ID != 0 {
-		n.prefix = appendSegment(nil, b.Prefix.Type, fields[b.Prefix.Index])
-	}
-	if b.Parent.ID != 0 {
-		n.parent, n.tail = nodeID(nil, namespaceNode, b.Parent, fields), appendSegment(nil, b.ID.Type, fields[b.ID.Index])
-		return n
-	}
-	ids := fields[b.TraversalIDs.Index]
-	broken := ids.IsNull()
-	for id := range b.TraversalIDs.Type.Items(ids) {
-		n.tail, broken = appendSegment(n.tail, b.TraversalIDs.Type, id), broken || id.IsNull()
-	}
-	if broken {
-		return node{stamp: at}
+	n := node{stamp: at}
+	if n.prefix, n.tail = e.binding.Segments(fields); e.binding.Parent.ID != 0 {
+		n.parent = nodeID(nil, namespaceNode, e.binding.Parent, fields)
 	}
 	return n
 }
@@ -111,7 +86,7 @@ func (e *Engine) walk(id []byte) []byte {
 	}
 	segments, prefix := [][]byte{n.tail}, n.prefix
 	for ; found && len(n.parent) > 0; segments = append(segments, n.tail) {
-		if len(segments) == maxDepth {
+		if len(segments) == view.MaxDepth {
 			return nil
 		}
 		n, found = e.node(n.parent)

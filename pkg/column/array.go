@@ -2,6 +2,7 @@ package column
 
 import (
 	"bytes"
+	"strings"
 
 	"treeline/pkg/avro"
 )
@@ -74,3 +75,17 @@ func unescape(dst, item []byte) []byte {
 	}
 	return dst
 }
+
+func (t Type) appendSourceArray(dst []byte, array Field) []byte {
+	var items [][]byte
+	for item := range t.Items(array) {
+		text := []byte("NULL")
+		if !item.IsNull() {
+			text = []byte(`"` + escaper.Replace(string(t.Element().AppendSource(nil, item))) + `"`)
+		}
+		items = append(items, text)
+	}
+	return append(append(append(dst, '{'), bytes.Join(items, []byte(","))...), '}')
+}
+
+var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)

@@ -48,11 +48,15 @@ func (t Type) appendDecimal(dst, text []byte) ([]byte, Fit) {
 		}
 		binary.BigEndian.PutUint64(buffer[24-8*j:], limb)
 	}
-	b := buffer[:]
+	return avro.AppendBytes(dst, shortest(buffer[:])), Exact
+}
+
+// shortest drops the bytes that only extend a big-endian two's complement number's sign.
+func shortest(b []byte) []byte {
 	for len(b) > 1 && b[0] == SignByte(b[1:]) {
 		b = b[1:]
 	}
-	return avro.AppendBytes(dst, b), Exact
+	return b
 }
 
 // SignByte returns the byte that extends a big-endian two's complement number to the left.

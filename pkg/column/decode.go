@@ -1,7 +1,9 @@
 package column
 
 import (
+	"bytes"
 	"encoding/binary"
+	"encoding/hex"
 	"iter"
 	"math"
 	"strconv"
@@ -106,4 +108,17 @@ func (t Type) AppendText(dst []byte, f Field) []byte {
 		return time.UnixMicro(f.Long()).UTC().AppendFormat(dst, "2006-01-02 15:04:05.000000")
 	}
 	return append(dst, f.Bytes()...)
+}
+
+// AppendSource appends a value that is not NULL as text which PostgreSQL, and Append, read back.
+func (t Type) AppendSource(dst []byte, f Field) []byte {
+	switch {
+	case t.Array:
+		return t.appendSourceArray(dst, f)
+	case t.Kind == Bytes:
+		return hex.AppendEncode(append(dst, `\x`...), f.Bytes())
+	case t.Kind == Decimal && t.Scale > 0: // the source column may be an integer
+		return bytes.TrimSuffix(bytes.TrimRight(t.AppendText(dst, f), "0"), []byte("."))
+	}
+	return t.AppendText(dst, f)
 }

@@ -148,7 +148,7 @@ func TestAppendDoesNotAllocate(t *testing.T) {
 	}
 }
 
-// FuzzValue checks that any text gives exactly one field, and that an exact scalar's text gives the same field again.
+// FuzzValue checks that any text gives exactly one field, and that its texts and its RowBinary give the same field again.
 func FuzzValue(f *testing.F) {
 	for _, c := range values {
 		f.Add(uint8(c.Kind), uint8(c.Precision), uint8(c.Scale), c.Array, []byte(c.text))
@@ -165,6 +165,16 @@ func FuzzValue(f *testing.F) {
 			t.Fatalf("got %q with fit %d; Cut leaves %q, %v", row, fit, r.Rest(), r.Err())
 		}
 		shown := show(typ, field)
+		if fit != Unfit {
+			binary := avro.NewReader(typ.AppendBinary(nil, field, false))
+			if again := typ.CutBinary(nil, &binary); !bytes.Equal(again, field) || binary.Err() != nil || len(binary.Rest()) > 0 {
+				t.Fatalf("%q comes back from RowBinary as %q, leaving %q, %v", field, again, binary.Rest(), binary.Err())
+			}
+			source := typ.AppendSource(nil, field)
+			if again, _ := typ.Append(nil, source); !bytes.Equal(again, field) {
+				t.Fatalf("%q is %q to PostgreSQL, which gives %q", field, source, again)
+			}
+		}
 		if fit != Exact || array || typ.Kind == Bytes {
 			return
 		}

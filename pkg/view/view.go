@@ -1,8 +1,8 @@
-// Package view binds a view's configuration to the columns that its input tables have now.
+// Package view binds a view's configuration to the columns that its input tables have now,
+// and says how their rows make paths and arrays.
 package view
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -56,16 +56,6 @@ type Array struct {
 type Condition struct {
 	Column Ref
 	Value  column.Field
-}
-
-// Accepts reports whether a link's row meets the conditions.
-func (a *Array) Accepts(row []column.Field) bool {
-	for _, c := range a.Where {
-		if !bytes.Equal(row[c.Column.Index], c.Value) {
-			return false
-		}
-	}
-	return true
 }
 
 // The ids of a view's own columns lie below those of source columns.

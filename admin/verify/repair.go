@@ -1,0 +1,159 @@
+package verify
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/service"
+)
+
+// remedy is a way to mend a target.
+type remedy struct {
+	doing string
+	apply func(context.Context, *result) error
+	// byKey says that it touches only the rows that were named.
+	byKey bool
+}
+
+// remedies starts with those that cost the source, and users' materialized views, the least.
+func (v *verifier) remedies(r *result) []remedy {
+	names := []string{r.Name}
+	all := []remedy{{"publishing the rows again", func(ctx context.Context, r *result) error { return v.republish(ctx, r, r.Name) }, true}}
+	if r.View { // the enricher's own copy of a row may be the wrong one
+		table := inputs(v.Config, r.Target)[0].String()
+		all = append(all, remedy{"reading the rows of " + table + " again", func(ctx context.Context, r *result) error { return v.republish(ctx, r, table) }, true})
+	}
+	return append(all,
+		// A replay drops what is on no topic, whatever its version or shard. A snapshot mends the topics, and rebuilds a view's state.
+		remedy{"replaying its topic", func(ctx context.Context, _ *result) error { return v.Replay(ctx, names) }, false},
+		remedy{"taking a snapshot", func(ctx context.Context, _ *result) error { return v.Snapshot(ctx, names, 0) }, false})
+}
+
+// repair applies one remedy after another, until no row differs. It leaves in r what still does.
+func (v *verifier) repair(ctx context.Context, r *result) {
+	found := r.differing()
+	if r.View { // the repair of its tables may have mended it
+		v.confirm(ctx, r)
+	}
+	for _, step := range v.remedies(r) {
+		if !r.mendable() || step.byKey && r.unchecked > 0 {
+			continue
+		}
+		if !step.byKey && v.blocked(ctx, r) {
+			break
+		}
+		_, _ = fmt.Fprintf(v.Out, "%s: %d rows differ; %s\n", r.Name, r.differing(), step.doing)
+		if err := step.apply(ctx, r); err == nil {
+			v.confirm(ctx, r)
+		} else if step.byKey || ctx.Err() != nil {
+			r.err = err
+		} else {
+			_, _ = fmt.Fprintf(v.Out, "%s: that failed: %v\n", r.Name, err)
+		}
+	}
+	if r.err == nil && r.differing() < found {
+		_, _ = fmt.Fprintf(v.Out, "%s: %d rows mended\n", r.Name, found-r.differing())
+	}
+	if r.differing() > 0 {
+		r.print(v.Out)
+	}
+}
+
+// blocked reports whether a view's namespaces or links have rows set aside. No rebuilding would then make it equal.
+func (v *verifier) blocked(ctx context.Context, r *result) bool {
+	checkpoint, err := control.ReadCheckpoint(ctx, v.checkpoint)
+	if r.err = err; err != nil || !r.View {
+		return err != nil
+	}
+	for _, name := range inputs(v.Config, r.Target) {
+		if t := checkpoint.Tables[name.String()]; t != nil && t.SetAside > 0 && placesRows(v.Config, viewOf(v.Config, r.Target), name) {
+			r.err = fmt.Errorf("its paths or arrays depend on rows of table %s that are set aside; `treeline wait` gives the cause and the remedy for each", name)
+		}
+	}
+	return r.err != nil
+}
+
+func placesRows(c *config.Config, view config.View, table config.TableName) bool {
+	return table != view.Table || table == c.Hierarchy.Table
+}
+
+// confirm compares the rows that differed again, or the whole target if they are not all known.
+func (v *verifier) confirm(ctx context.Context, r *result) {
+	if r.unchecked > 0 {
+		*r = *v.compare(ctx, []config.Target{r.Target})[0]
+		return
+	}
+	after := result{Target: r.Target, key: r.key, rows: r.rows}
+	var batch []key
+	bytes := 0
+	for i, d := range r.differences {
+		if d.kind == setAside {
+			after.note(d)
+		} else {
+			batch, bytes = append(batch, d.key), bytes+len(d.key)
+		}
+		if bytes > batchBytes || i == len(r.differences)-1 {
+			if r.err = v.recheck(ctx, &after, batch); r.err != nil {
+				return
+			}
+			batch, bytes = nil, 0
+		}
+	}
+	*r = after
+}
+
+// A request stays well below the size of a record that Kafka takes by default.
+const requestRows, requestBytes = 1000, 128 << 10
+
+// republish asks the owner of a table or a view for the rows that differ, and returns when they have reached r's target.
+func (v *verifier) republish(ctx context.Context, r *result, from string) error {
+	now, err := v.source.now(ctx)
+	if err != nil {
+		return err
+	}
+	requests := r.requests(now)
+	for _, request := range requests {
+		if err := v.Board.AskRepair(ctx, from, request); err != nil {
+			return err
+		}
+	}
+	for began := time.Now(); ; {
+		if _, _, err := v.Board.Read(ctx); err != nil {
+			return err
+		}
+		standing, err := v.Board.Repairs(from)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(standing, func(s control.Repair) bool { return s.At >= now && s.At <= requests[len(requests)-1].At }) {
+			return v.await(ctx, r.Target)
+		}
+		if time.Since(began) > v.Patience {
+			return fmt.Errorf("the request to publish rows of %s again has not been taken up in %s; it stands until it is. See `treeline status`", from, v.Patience)
+		}
+		if err := service.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+// requests divides the rows that can be mended among repairs, each with a time of its own.
+func (r *result) requests(now event.Version) (all []control.Repair) {
+	bytes := 0
+	for _, d := range r.differences {
+		if d.kind == setAside {
+			continue
+		}
+		if all == nil || len(all[len(all)-1].Rows) == requestRows || bytes > requestBytes {
+			all, bytes = append(all, control.Repair{At: now + event.Version(len(all))}), 0
+		}
+		row := control.RepairRow{Key: slices.Concat(d.key.fields(r.key)...), Paths: d.paths}
+		all[len(all)-1].Rows, bytes = append(all[len(all)-1].Rows, row), bytes+len(row.Key)+len(slices.Concat(row.Paths...))
+	}
+	return all
+}

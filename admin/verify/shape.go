@@ -1,0 +1,214 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/postgres"
+	"treeline/pkg/tracking"
+	"treeline/pkg/view"
+)
+
+// Rows can be compared only while the catalog, the producer's checkpoint and ClickHouse agree on the columns.
+
+// table is a source table on whose columns the catalog and the checkpoint agree.
+type table struct {
+	*tracking.Table
+	catalog  *postgres.Catalog
+	relation *postgres.Relation
+	// witnessed says that the role may read xmin, which a grant on some columns does not allow.
+	witnessed bool
+}
+
+// attribute returns the source of the column at a place in the schema.
+func (t *table) attribute(place int) postgres.Attribute {
+	number := t.Attribute(t.Schema.Columns[place].ID).Number
+	return t.relation.Attributes[slices.IndexFunc(t.relation.Attributes, func(a postgres.Attribute) bool { return a.Number == number })]
+}
+
+// subject is a target, and how its rows follow from the source's.
+type subject struct {
+	config.Target
+	inputs map[config.TableName]*table
+	rows   *table
+	// own is the columns that are copied from rows, as ClickHouse names them; places is where they are in its schema.
+	own    event.Schema
+	places []int
+	// binding is nil for a table. arrays has a column for each of its arrays.
+	binding *view.Binding
+	arrays  []column.Column
+}
+
+func (s *subject) key() []column.Column {
+	var key []column.Column
+	for _, k := range s.own.Key() {
+		key = append(key, s.own.Columns[k])
+	}
+	return key
+}
+
+func (s *subject) sameShape(other *subject) bool {
+	return maps.EqualFunc(s.inputs, other.inputs, func(a, b *table) bool { return a.OID == b.OID && a.Schema.Revision == b.Schema.Revision })
+}
+
+// unsettled says why a target cannot be compared until the pipeline has caught up.
+type unsettled string
+
+func (u unsettled) Error() string { return string(u) }
+
+const errAltered unsettled = "the table was altered while it was read; verify it again once the migration is over"
+
+// maxAttempts bounds how often work starts again because of DDL.
+const maxAttempts = 8
+
+// withShape calls use with the targets' subjects, and again if DDL gets in its way.
+func (v *verifier) withShape(ctx context.Context, targets []config.Target, use func([]*subject) error) error {
+	for attempt := 1; ; attempt++ {
+		subjects, err := v.readShape(ctx, targets)
+		if err == nil {
+			if err = use(subjects); err != nil && v.altered(ctx, subjects...) {
+				err = errAltered
+			}
+		}
+		if _, passing := errors.AsType[unsettled](err); !passing || attempt == maxAttempts {
+			return err
+		}
+		if failure := v.await(ctx, targets...); failure != nil {
+			return errors.Join(err, failure)
+		}
+	}
+}
+
+// altered reports whether the subjects are known to be out of date.
+func (v *verifier) altered(ctx context.Context, subjects ...*subject) bool {
+	var targets []config.Target
+	for _, s := range subjects {
+		targets = append(targets, s.Target)
+	}
+	now, err := v.readShape(ctx, targets)
+	_, passing := errors.AsType[unsettled](err)
+	return passing || err == nil && !slices.EqualFunc(now, subjects, (*subject).sameShape)
+}
+
+func (v *verifier) readShape(ctx context.Context, targets []config.Target) ([]*subject, error) {
+	checkpoint, err := control.ReadCheckpoint(ctx, v.checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	var oids []uint32
+	for _, t := range checkpoint.Tables {
+		oids = append(oids, t.OID)
+	}
+	catalog, witnessed, err := v.source.readCatalog(ctx, oids)
+	if err != nil {
+		return nil, err
+	}
+	progress, err := v.db.ReadProgress(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	var subjects []*subject
+	for _, target := range targets {
+		s := &subject{Target: target, inputs: map[config.TableName]*table{}}
+		for _, name := range inputs(v.Config, target) {
+			t, err := settle(v.Config, name, checkpoint.Tables[name.String()], catalog)
+			if err != nil {
+				return nil, err
+			}
+			s.inputs[name], t.witnessed = t, slices.Contains(witnessed, t.OID)
+		}
+		if err := s.bind(v.Config); err != nil {
+			return nil, err
+		}
+		if progress[target.Table].Mark == 0 {
+			return nil, unsettled(fmt.Sprintf("ClickHouse table %s has not been filled yet", target.Table))
+		}
+		if err := v.checkColumns(ctx, s); err != nil {
+			return nil, err
+		}
+		subjects = append(subjects, s)
+	}
+	return subjects, nil
+}
+
+// settle applies the configuration to the catalog as the producer would, so a column that is newly excluded is not read either.
+func settle(c *config.Config, name config.TableName, stored *tracking.Table, catalog *postgres.Catalog) (*table, error) {
+	rules := c.Tables[slices.IndexFunc(c.Tables, func(t config.Table) bool { return t.Name == name })]
+	t, relation, err := tracking.Preview(stored, rules, catalog, c)
+	switch {
+	case err != nil:
+		return nil, err
+	case stored == nil || t.Schema.Revision != stored.Schema.Revision:
+		return nil, unsettled(fmt.Sprintf("the producer has not taken up the present columns of table %s; it has to run, with this configuration", name))
+	case !t.Whole():
+		return nil, unsettled(fmt.Sprintf("table %s is being loaded, or is held up", name))
+	}
+	return &table{Table: t, catalog: catalog, relation: relation}, errors.Join(t.AccessFaults(relation, catalog.Role)...)
+}
+
+func (s *subject) bind(c *config.Config) (err error) {
+	s.rows = s.inputs[inputs(c, s.Target)[0]]
+	if s.own.Columns = s.rows.Schema.Columns; s.View {
+		schemas := map[config.TableName]*event.Schema{}
+		for name, t := range s.inputs {
+			schemas[name] = &t.Schema
+		}
+		if s.binding, err = view.Bind(c, viewOf(c, s.Target), schemas); err != nil {
+			return err
+		}
+		end := len(s.binding.Columns) - len(s.binding.Arrays)
+		s.own.Columns, s.arrays = s.binding.Columns[1:end], s.binding.Columns[end:]
+	}
+	for _, own := range s.own.Columns {
+		s.places = append(s.places, s.rows.Schema.Index(own.ID))
+	}
+	return nil
+}
+
+// await returns once all that is committed now has reached the targets. It waits as long as they make headway.
+func (v *verifier) await(ctx context.Context, targets ...config.Target) error {
+	now, err := v.source.now(ctx)
+	if err != nil {
+		return err
+	}
+	for last := v.headway(ctx, targets); ; {
+		limited, cancel := context.WithTimeoutCause(ctx, v.Patience, fmt.Errorf("the pipeline has made no headway for %s", v.Patience))
+		err := v.Await(limited, v.db, targets, now)
+		timedOut := limited.Err() != nil && ctx.Err() == nil
+		if cancel(); err == nil || !timedOut {
+			return err
+		}
+		before := last
+		if last = v.headway(ctx, targets); last == before {
+			v.Patience = min(v.Patience, 5*time.Second) // or a stopped pipeline would cost the whole time for each table
+			return err
+		}
+	}
+}
+
+// headway returns a number that changes as marks arrive and loads go on. It is 0 while a server is down, which Await reports.
+func (v *verifier) headway(ctx context.Context, targets []config.Target) (sum int64) {
+	checkpoint, readErr := control.ReadCheckpoint(ctx, v.checkpoint)
+	progress, err := v.db.ReadProgress(ctx)
+	if errors.Join(readErr, err) != nil {
+		return 0
+	}
+	for _, target := range targets {
+		sum += int64(progress[target.Table].Mark)
+		for _, name := range inputs(v.Config, target) {
+			if t := checkpoint.Tables[name.String()]; t != nil {
+				sum += t.Load.Rows
+			}
+		}
+	}
+	return sum
+}

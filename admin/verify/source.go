@@ -1,0 +1,232 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/event"
+	"treeline/pkg/postgres"
+	"treeline/pkg/service"
+)
+
+// source reads PostgreSQL in short statements, each a transaction of its own. It connects on first use.
+type source struct {
+	Options
+	config *config.Config
+	conn   *pgx.Conn
+}
+
+func (s *source) connect(ctx context.Context) (err error) {
+	if s.conn == nil || s.conn.IsClosed() {
+		s.conn, err = postgres.Connect(ctx, s.config)
+	}
+	return err
+}
+
+func (s *source) close() {
+	if s.conn != nil {
+		postgres.Close(s.conn)
+	}
+}
+
+func (s *source) now(ctx context.Context) (event.Version, error) {
+	if err := s.connect(ctx); err != nil {
+		return 0, err
+	}
+	now, err := postgres.Now(ctx, s.conn)
+	return event.At(now), err
+}
+
+// readCatalog also returns those of the tables whose xmin the role may read.
+func (s *source) readCatalog(ctx context.Context, oids []uint32) (catalog *postgres.Catalog, witnessed []uint32, err error) {
+	if err := s.connect(ctx); err != nil {
+		return nil, nil, err
+	}
+	if catalog, err = postgres.ReadCatalog(ctx, s.conn, s.config, oids); err != nil {
+		return nil, nil, err
+	}
+	err = s.conn.QueryRow(ctx, "SELECT ARRAY(SELECT o FROM unnest($1::oid[]) AS o WHERE has_table_privilege(o, 'SELECT'))", oids).Scan(&witnessed)
+	return catalog, witnessed, err
+}
+
+// selection is some of a table's published columns, by their places in its schema.
+type selection struct {
+	*table
+	places []int
+}
+
+// pick selects the key too, so that a reading checks its columns.
+func (t *table) pick(places ...int) selection {
+	places = slices.Concat(places, t.Schema.Key())
+	slices.Sort(places)
+	return selection{t, slices.Compact(places)}
+}
+
+func (t *table) names(places []int) string {
+	names := make([]string, len(places))
+	for i, place := range places {
+		names[i] = "t." + config.Quote(t.attribute(place).Name)
+	}
+	return strings.Join(names, ", ")
+}
+
+// parameters lists a parameter of each column's type, after those already used.
+func parameters(types []string, used int) string {
+	casts := make([]string, len(types))
+	for i, name := range types {
+		casts[i] = fmt.Sprintf("$%d::%s", used+i+1, name)
+	}
+	return "(" + strings.Join(casts, ", ") + ")"
+}
+
+func (t *table) typeNames(places []int) (names []string) {
+	for _, place := range places {
+		names = append(names, t.attribute(place).TypeName)
+	}
+	return names
+}
+
+// A range's size follows the time that the last one took, so that no statement is long however wide the rows.
+const (
+	firstRangeRows, maxRangeRows = 256, 32_768
+	rangeTime                    = 500 * time.Millisecond
+)
+
+// scan visits all rows by ranges of the key, and calls between after each range. The row is reused.
+func (s *source) scan(ctx context.Context, sel selection, visit func(*row), between func() error) error {
+	key, where := sel.Schema.Key(), "true"
+	most := maxRangeRows
+	if s.rate > 0 {
+		most = min(most, s.rate/4+1)
+	}
+	var after [][]byte
+	last := make([][]byte, len(key))
+	for limit := min(firstRangeRows, most); ; {
+		count, took, err := s.read(ctx, sel, "", fmt.Sprintf("%s ORDER BY %s LIMIT %d", where, sel.names(key), limit), after, func(r *row) {
+			for i, k := range key {
+				last[i] = append(last[i][:0], r.texts[k]...)
+			}
+			visit(r)
+		})
+		if err == nil {
+			err = between()
+		}
+		if err != nil || count < limit {
+			return err
+		}
+		where, after = fmt.Sprintf("(%s) > %s", sel.names(key), parameters(sel.typeNames(key), 0)), nil
+		for _, text := range last {
+			after = append(after, append([]byte{}, text...))
+		}
+		if took > rangeTime {
+			limit = limit/2 + 1
+		} else if took < rangeTime/4 {
+			limit = min(4*limit, most)
+		}
+	}
+}
+
+// lookupValues bounds a statement's parameters.
+const lookupValues = 2500
+
+// lookup visits the rows in which the columns by have one of the given values. Those rows have a witness. The row is reused.
+func (s *source) lookup(ctx context.Context, sel selection, by []int, wanted [][]column.Field, visit func(*row)) error {
+	if len(wanted) == 0 {
+		return nil
+	}
+	if len(wanted)*len(by) <= lookupValues {
+		var tuples []string
+		var values [][]byte
+		types := sel.typeNames(by)
+		for _, fields := range wanted {
+			tuples = append(tuples, parameters(types, len(values)))
+			for i, f := range fields {
+				values = append(values, sel.Schema.Columns[by[i]].Type.AppendSource([]byte{}, f))
+			}
+		}
+		witness := ""
+		if sel.witnessed {
+			witness = ", t.xmin"
+		}
+		_, _, err := s.read(ctx, sel, witness, fmt.Sprintf("(%s) IN (VALUES %s)", sel.names(by), strings.Join(tuples, ", ")), values, visit)
+		// A value that the column's type refuses, such as an unknown label, is in no row. Halving finds it.
+		if !errors.Is(err, errRefusedValue) {
+			return err
+		}
+		if len(wanted) == 1 {
+			return nil
+		}
+	}
+	if err := s.lookup(ctx, sel, by, wanted[:len(wanted)/2], visit); err != nil {
+		return err
+	}
+	return s.lookup(ctx, sel, by, wanted[len(wanted)/2:], visit)
+}
+
+// errRefusedValue stands for a data exception or a domain's complaint, whose message would quote the data.
+var errRefusedValue = errors.New("a value cannot be converted; PostgreSQL's log shows it")
+
+// read runs one query, again while the table is locked, and then rests as long as the rate asks.
+func (s *source) read(ctx context.Context, sel selection, more, condition string, values [][]byte, visit func(*row)) (count int, took time.Duration, err error) {
+	from := sel.relation.Name().SQL()
+	if !sel.relation.Partitioned() {
+		from = "ONLY " + from // without the tables that merely inherit from it
+	}
+	sql := fmt.Sprintf("SELECT %s%s FROM %s AS t WHERE %s", sel.names(sel.places), more, from, condition)
+	for first := time.Now(); ; {
+		began := time.Now()
+		count, err = s.query(ctx, sel, sql, values, visit)
+		switch code := postgres.Code(err); {
+		case err == nil && s.rate > 0:
+			took = time.Since(began)
+			return count, took, service.Sleep(ctx, time.Duration(count)*time.Second/time.Duration(s.rate)-took)
+		case err == nil:
+			return count, time.Since(began), nil
+		case code == postgres.LockNotAvailable && time.Since(first) < s.Patience: // locks are taken before the first row
+			continue
+		case code == postgres.LockNotAvailable:
+			err = fmt.Errorf("it has been locked for %s; verify it again once the migration is over", s.Patience)
+		case code == undefinedColumn, code == undefinedTable:
+			err = errAltered
+		case strings.HasPrefix(code, "22"), strings.HasPrefix(code, "23"):
+			err = errRefusedValue
+		}
+		return 0, 0, fmt.Errorf("read table %s: %w", sel.Name, err)
+	}
+}
+
+const undefinedColumn, undefinedTable = "42703", "42P01"
+
+func (s *source) query(ctx context.Context, sel selection, sql string, values [][]byte, visit func(*row)) (count int, err error) {
+	if err := s.connect(ctx); err != nil {
+		return 0, err
+	}
+	rows := s.conn.PgConn().ExecParams(ctx, sql, values, nil, nil, nil)
+	// The query names its columns, and a name may have passed to another column, an excluded one perhaps.
+	for i, field := range rows.FieldDescriptions() {
+		if i == len(sel.places) {
+			break
+		}
+		a := sel.attribute(sel.places[i])
+		if field.TableOID != sel.relation.OID || int(field.TableAttributeNumber) != a.Number || field.DataTypeOID != sel.catalog.BaseType(a.Type) {
+			_ = s.conn.PgConn().Conn().Close() // so as not to read the rows
+			_, _ = rows.Close()
+			s.close()
+			return 0, errAltered
+		}
+	}
+	for r := newRow(&sel.Schema); rows.NextRow(); count++ {
+		r.set(sel.places, rows.Values())
+		visit(r)
+	}
+	_, err = rows.Close()
+	return count, err
+}

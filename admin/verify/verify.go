@@ -1,0 +1,180 @@
+// Package verify owns the comparison of ClickHouse with PostgreSQL. It works out what each row, path and
+// array should be from the source alone, and mends what differs only by asking the services.
+//
+// One pass over each side finds suspects, most of which are merely changing. A suspect is
+// read again on both sides of a mark, and differs only if ClickHouse then still has what it had.
+package verify
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"treeline/admin"
+	"treeline/pkg/config"
+	"treeline/pkg/kafka"
+	"treeline/pkg/warehouse"
+)
+
+// Options says how to verify.
+type Options struct {
+	// Patience is how long to wait for a pipeline that makes no headway, or for a lock.
+	Patience time.Duration
+	Repair   bool
+	// rate limits the rows a second that are read from PostgreSQL. 0 is no limit.
+	rate int
+}
+
+// verifier is one pass, with its connections.
+type verifier struct {
+	admin.Admin
+	Options
+	source     source
+	db         *warehouse.DB
+	checkpoint *kafka.Map
+}
+
+func open(a admin.Admin, o Options) (*verifier, error) {
+	db, err := warehouse.Open(a.Config)
+	if err != nil {
+		return nil, err
+	}
+	return &verifier{Admin: a, Options: o, source: source{config: a.Config, Options: o}, db: db, checkpoint: a.Kafka.Map(a.Config.CheckpointTopic())}, nil
+}
+
+func (v *verifier) close() {
+	v.source.close()
+	v.db.Close()
+	v.checkpoint.Close()
+}
+
+// Run compares the named tables and views, or all, and prints what differs. A table stands for the views of its rows too.
+func Run(ctx context.Context, a admin.Admin, names []string, o Options) error {
+	named, err := a.Find(names)
+	if err != nil {
+		return err
+	}
+	v, err := open(a, o)
+	if err != nil {
+		return err
+	}
+	defer v.close()
+
+	var results []*result
+	for _, targets := range families(a.Config, named) {
+		found := v.compare(ctx, targets)
+		if ctx.Err() != nil {
+			return errors.New("interrupted")
+		}
+		for _, r := range found {
+			r.print(a.Out)
+		}
+		results = append(results, found...)
+	}
+	if o.Repair {
+		// Tables first: a view can be no better than what it is made from.
+		for _, views := range []bool{false, true} {
+			for _, r := range results {
+				if r.View == views && r.mendable() {
+					v.repair(ctx, r)
+				}
+			}
+		}
+	}
+	return conclusion(results, o.Repair)
+}
+
+// families groups the named targets, and the views of the named tables, by the table whose rows they hold. One reading of it serves them all.
+func families(c *config.Config, named []config.Target) (all [][]config.Target) {
+	isNamed := func(name string) bool {
+		return slices.ContainsFunc(named, func(t config.Target) bool { return t.Name == name })
+	}
+	for _, table := range c.Tables {
+		family := slices.DeleteFunc(c.Targets(), func(t config.Target) bool {
+			return inputs(c, t)[0] != table.Name || !isNamed(table.Name.String()) && !isNamed(t.Name)
+		})
+		if len(family) > 0 {
+			all = append(all, family)
+		}
+	}
+	return all
+}
+
+// inputs lists the tables that a target is made from, the one with its rows first.
+func inputs(c *config.Config, t config.Target) []config.TableName {
+	if t.View {
+		return c.Inputs(viewOf(c, t))
+	}
+	i := slices.IndexFunc(c.Tables, func(table config.Table) bool { return table.Name.String() == t.Name })
+	return []config.TableName{c.Tables[i].Name}
+}
+
+func viewOf(c *config.Config, t config.Target) config.View {
+	return c.Views[slices.IndexFunc(c.Views, func(v config.View) bool { return v.Name == t.Name })]
+}
+
+// compare returns a result for each target of a family.
+func (v *verifier) compare(ctx context.Context, targets []config.Target) []*result {
+	var results []*result
+	err := v.withShape(ctx, targets, func(subjects []*subject) error {
+		results = nil
+		tallies := make([]*tally, len(subjects))
+		for i, s := range subjects {
+			tallies[i] = newTally(s)
+			defer tallies[i].pile.close()
+		}
+		if err := v.scan(ctx, tallies); err != nil {
+			return err
+		}
+		for _, t := range tallies {
+			if t.result.err = v.sift(ctx, t); errors.Is(t.result.err, errRekeyed) {
+				return errAltered
+			}
+			results = append(results, t.result)
+		}
+		return nil
+	})
+	if err != nil {
+		results = nil
+		for _, t := range targets {
+			results = append(results, &result{Target: t, err: err})
+		}
+	}
+	return results
+}
+
+const (
+	// maxDifferences bounds the rows that are named, and so those that are mended by key.
+	maxDifferences = 10_000
+	// Suspects are read again in batches, each of which waits for at least one mark.
+	batchRows, batchBytes = 10_000, 1 << 20
+)
+
+// sift reads a tally's suspects again, and keeps those that differ. Past maxDifferences it only counts.
+func (v *verifier) sift(ctx context.Context, t *tally) error {
+	var (
+		batch   []key
+		bytes   int
+		failure error
+	)
+	flush := func() {
+		if failure == nil && len(t.result.differences) < maxDifferences {
+			if failure = v.recheck(ctx, t.result, batch); failure == nil {
+				batch = nil
+			}
+		}
+		t.result.unchecked += len(batch)
+		batch, bytes = nil, 0
+	}
+	err := t.suspects(func(k key) {
+		if batch, bytes = append(batch, k), bytes+len(k); len(batch) == batchRows || bytes > batchBytes {
+			flush()
+		}
+	})
+	if err != nil {
+		return err
+	}
+	flush()
+	return failure
+}

@@ -1,0 +1,98 @@
+package view
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"strconv"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/column"
+)
+
+// Nowhere is the path of a row whose namespace is NULL, unknown or cut off from a root.
+const Nowhere = "0/"
+
+// MaxDepth is the most levels that a tree given by parents may have. A cycle has more.
+const MaxDepth = 256
+
+// Segments returns the first segment of a namespace's path, and what the namespace adds to its parent's way
+// from the root: its own segment, or all its traversal ids. Both are empty if a NULL cuts it off.
+func (b *Binding) Segments(namespace []column.Field) (prefix, tail []byte) {
+	if b.Prefix.ID != 0 {
+		prefix = appendSegment(nil, b.Prefix.Type, namespace[b.Prefix.Index])
+	}
+	if b.Parent.ID != 0 {
+		return prefix, appendSegment(nil, b.ID.Type, namespace[b.ID.Index])
+	}
+	ids := namespace[b.TraversalIDs.Index]
+	broken := ids.IsNull()
+	for id := range b.TraversalIDs.Type.Items(ids) {
+		tail, broken = appendSegment(tail, b.TraversalIDs.Type, id), broken || id.IsNull()
+	}
+	if broken {
+		return nil, nil
+	}
+	return prefix, tail
+}
+
+// appendSegment escapes a text id's slashes, so that one group's path is never the start of its neighbour's.
+func appendSegment(dst []byte, t column.Type, f column.Field) []byte {
+	if f.IsNull() {
+		return append(dst, Nowhere...)
+	}
+	text := bytes.ReplaceAll(t.AppendText(nil, f), []byte("%"), []byte("%25"))
+	return append(append(dst, bytes.ReplaceAll(text, []byte("/"), []byte("%2F"))...), '/')
+}
+
+// Link returns the key of the row whose array a link's row adds to, and the value that it adds. Both are nil if it adds none.
+func (a *Array) Link(row []column.Field) (parent, value column.Field) {
+	parent, value = row[a.Parent.Index], row[a.Value.Index]
+	if parent.IsNull() || value.IsNull() || !a.Accepts(row) {
+		return nil, nil
+	}
+	if a.Parent.Type != a.Key.Type {
+		var fit column.Fit
+		if parent, fit = a.Key.Type.Append(nil, a.Parent.Type.AppendText(nil, parent)); fit != column.Exact {
+			return nil, nil
+		}
+	}
+	return parent, value
+}
+
+// Accepts reports whether a link's row meets the conditions.
+func (a *Array) Accepts(row []column.Field) bool {
+	for _, c := range a.Where {
+		if !bytes.Equal(row[c.Column.Index], c.Value) {
+			return false
+		}
+	}
+	return true
+}
+
+// AppendField appends the array of one row's link values: sorted, and without repeats. It spoils values.
+func (a *Array) AppendField(dst []byte, values []column.Field) []byte {
+	slices.SortFunc(values, func(x, y column.Field) int { return compare(a.Value.Type, x, y) })
+	values = slices.CompactFunc(values, func(x, y column.Field) bool { return bytes.Equal(x, y) })
+	if dst = append(dst, avro.Present); len(values) > 0 {
+		dst = avro.AppendLong(dst, int64(len(values)))
+	}
+	for _, v := range values {
+		dst = append(dst, v...)
+	}
+	return append(dst, 0)
+}
+
+// compare orders numbers by value, and all else by its text, byte by byte.
+func compare(t column.Type, x, y column.Field) int {
+	if t.IsInteger() {
+		return cmp.Compare(x.Long(), y.Long())
+	}
+	a, b := string(t.AppendText(nil, x)), string(t.AppendText(nil, y))
+	if t.Kind == column.Decimal || t.Kind == column.Float32 || t.Kind == column.Float64 {
+		fa, _ := strconv.ParseFloat(a, 64)
+		fb, _ := strconv.ParseFloat(b, 64)
+		return cmp.Or(cmp.Compare(fa, fb), cmp.Compare(a, b))
+	}
+	return cmp.Compare(a, b)
+}
