@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -123,31 +124,55 @@ func (v *verifier) readStored(ctx context.Context, s *subject, keys []key) (map[
 	if s.View {
 		path, version = column.ViewPath, column.ViewVersion
 	}
-	found := map[key][]stored{}
+	found := make(map[key][]stored, len(keys))
+	for _, k := range keys {
+		found[k] = nil
+	}
 	values := []string{s.keySQL(), "[" + strings.Join(hashes, ", ") + "]", path, "toUnixTimestamp64Micro(" + version + ")"}
-	return found, v.queryStored(ctx, s, values, s.keyFilter(keys)+" ORDER BY 3, 4", func(rows driver.Rows) error {
+	return found, v.queryStored(ctx, s, values, s.keyFilter(keys), func(rows driver.Rows) error {
 		var k string
 		var r stored
 		err := rows.Scan(&k, &r.hashes, &r.path, &r.version)
-		found[key(k)] = append(found[key(k)], r)
+		if have, wanted := found[key(k)]; wanted {
+			at, _ := slices.BinarySearchFunc(have, r, func(a, b stored) int { return strings.Compare(a.path, b.path) })
+			found[key(k)] = slices.Insert(have, at, r)
+		}
 		return err
 	})
 }
 
-// keyFilter may apply before FINAL, since a key's columns are in every sort key. It names the first again for the sake of the index.
+// keyFilter lets the keys' rows through, and perhaps others: it leaves out columns whose values have no exact literal.
+// It may apply before FINAL, since a key's columns are in every sort key.
 func (s *subject) keyFilter(keys []key) string {
-	columns := s.key()
-	var whole, first []string
-	for _, k := range keys {
-		whole = append(whole, warehouse.Literal(string(k)))
-		// Only text that ClickHouse is sure to read back: a wrong row may hold a time that PostgreSQL never gives.
-		if t := columns[0].Type; !t.Array && (t.IsInteger() || t.Kind == column.UUID || t.Kind <= column.Bytes) {
-			first = append(first, warehouse.Literal(string(t.AppendText(nil, k.fields(columns)[0]))))
+	var names []string
+	columns, literals := s.key(), make([][]string, len(keys))
+	for i, c := range columns {
+		name, t := warehouse.Quote(c.Name), c.Type
+		literal := func(f column.Field) string { return strconv.FormatInt(f.Long(), 10) }
+		switch {
+		case t.Array, t.Kind == column.Float32, t.Kind == column.Float64, t.Kind == column.FarDate:
+			continue
+		case t.Kind == column.Timestamp:
+			name = "toUnixTimestamp64Micro(" + name + ")"
+		case t.Kind == column.Date:
+			name = "toInt32(" + name + ")"
+		case !t.IsInteger():
+			literal = func(f column.Field) string { return warehouse.Literal(string(t.AppendText(nil, f))) }
+		}
+		names = append(names, name)
+		for n, k := range keys {
+			literals[n] = append(literals[n], literal(k.fields(columns)[i]))
 		}
 	}
-	filter := fmt.Sprintf("%s IN (%s)", s.keySQL(), strings.Join(whole, ", "))
-	if first != nil {
-		filter = fmt.Sprintf("%s IN (%s) AND %s", warehouse.Quote(columns[0].Name), strings.Join(first, ", "), filter)
+	if names == nil {
+		return ""
 	}
-	return "PREWHERE " + filter
+	tuples := make([]string, len(keys))
+	for n := range keys {
+		tuples[n] = strings.Join(literals[n], ", ")
+	}
+	if len(names) == 1 {
+		return fmt.Sprintf("PREWHERE %s IN [%s]", names[0], strings.Join(tuples, ", "))
+	}
+	return fmt.Sprintf("PREWHERE (%s) IN [(%s)]", strings.Join(names, ", "), strings.Join(tuples, "), ("))
 }
