@@ -135,7 +135,7 @@ func (v *verdict) producer(t *Table) *Step {
 		v.blame(s, stalled, "", reported(whole))
 	case v.source != nil && v.source.producers == 0:
 		v.blame(s, down, "", absent(producerStage, whole))
-	case whole.Text != "" && !s.advanced:
+	case whole.Text != "" && !needsOperator(whole) && !s.advanced:
 		v.blame(s, stalled, "", v.failing(producerStage, whole, ""))
 	case !known && s.advanced && s.LagSeconds != nil:
 		v.blame(s, stalled, t.Name, disowned(producerStage))
@@ -189,7 +189,7 @@ func (v *verdict) enricher(view config.View, upstream *Step) *Step {
 		v.blame(s, stalled, view.Name, disowned(enricherStage))
 	case needsOperator(own) && mark <= own.AsOf:
 		v.blame(s, stalled, view.Name, reported(own))
-	case own.Text == "" || upstream.State.holdsUp():
+	case own.Text == "" || needsOperator(own) || upstream.State.holdsUp():
 	case upstream.State == loading: // it also reports that it waits for its inputs' first events
 		v.add(enricherStage, view.Name, heldUp(own))
 	case !s.advanced:
@@ -237,7 +237,8 @@ func (v *verdict) consumer(t *Table, target config.Target, upstream *Step) *Step
 		v.blame(s, stalled, t.Name, disowned(consumerStage))
 	case needsOperator(own) && (own.AsOf == 0 || mark <= own.AsOf):
 		v.blame(s, stalled, t.Name, reported(own))
-	case own.Text != "" && !s.advanced && (s.LagRecords == nil || *s.LagRecords > 0):
+	case own.Text == "" || needsOperator(own) || s.advanced: // an error stays on the board until the next batch
+	case s.LagRecords == nil || *s.LagRecords > 0 || orZero(s.LagSeconds) > orZero(upstream.LagSeconds) && !upstream.State.holdsUp():
 		v.blame(s, stalled, t.Name, v.failing(consumerStage, own, target.Table))
 	}
 	return s
@@ -254,7 +255,7 @@ func (v *verdict) unseen(system config.System) State {
 // follow sets a reader's lag in seconds. It has none during a load, which passes no marks on.
 func (v *verdict) follow(s, upstream *Step, mark event.Version, read Progress) {
 	switch {
-	case upstream.State == loading, mark == 0 && v.log == nil:
+	case upstream.State == loading, mark == 0 && read.Total == 0:
 		s.State = loading
 	case mark == 0:
 		read.Unit = "records"
