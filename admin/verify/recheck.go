@@ -100,7 +100,7 @@ func (v *verifier) readExpected(ctx context.Context, s *subject, keys []key) (ma
 	found, homes := map[key]*expected{}, map[key]string{}
 	err := v.source.lookup(ctx, s.rows.pick(all...), s.rows.Schema.Key(), wanted, func(r *row) {
 		k := key(r.appendKey(nil))
-		found[k] = &expected{hashes: r.hashes(s.places), row: r.witness, witnessed: witnessed, setAside: r.undeliverable(v.Config.MaxRowBytes)}
+		found[k] = &expected{hashes: s.ownHashes(r), row: r.witness, witnessed: witnessed, setAside: r.undeliverable(v.Config.MaxRowBytes)}
 		if s.View {
 			homes[k] = string(r.fields[s.binding.Home.Index])
 		}

@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"encoding/binary"
 	"strconv"
 	"strings"
 
@@ -12,15 +11,15 @@ import (
 	"treeline/pkg/event"
 )
 
-// Both sides are compared in ClickHouse's RowBinary format, by its xxHash64. stored.go asks the server for the same bytes.
-
 // row is a source row, converted as the producer would. Its slices follow the schema, and are empty for a column that was not read.
 type row struct {
-	schema *event.Schema
-	key    []int
-	texts  [][]byte
-	fields []column.Field
-	fits   []column.Fit
+	schema  *event.Schema
+	key     []int
+	texts   [][]byte
+	fields  []column.Field
+	fits    []column.Fit
+	hashes  []uint64
+	scratch []byte
 	// inexact says that some value does not fit exactly.
 	inexact bool
 	// witness changes whenever the row is written. It is 0 if it was not read.
@@ -29,19 +28,21 @@ type row struct {
 
 func newRow(s *event.Schema) *row {
 	n := len(s.Columns)
-	return &row{schema: s, key: s.Key(), texts: make([][]byte, n), fields: make([]column.Field, n), fits: make([]column.Fit, n)}
+	return &row{schema: s, key: s.Key(), texts: make([][]byte, n), fields: make([]column.Field, n), fits: make([]column.Fit, n), hashes: make([]uint64, n)}
 }
 
 // set takes a text for each of the places, and then perhaps the row's xmin.
 func (r *row) set(places []int, texts [][]byte) {
 	r.inexact = false
 	for i, place := range places {
-		if r.texts[place] = texts[i]; texts[i] == nil {
-			r.fields[place], r.fits[place] = append(r.fields[place][:0], avro.Null), column.Exact
-			continue
+		c, f, fit := &r.schema.Columns[place], r.fields[place][:0], column.Exact
+		if texts[i] == nil {
+			f = append(f, avro.Null)
+		} else {
+			f, fit = c.Type.Append(f, texts[i])
 		}
-		r.fields[place], r.fits[place] = r.schema.Columns[place].Type.Append(r.fields[place][:0], texts[i])
-		r.inexact = r.inexact || r.fits[place] != column.Exact
+		r.texts[place], r.fields[place], r.fits[place], r.inexact = texts[i], f, fit, r.inexact || fit != column.Exact
+		r.hashes[place] = valueHash(c, f, fit, &r.scratch)
 	}
 	if len(texts) > len(places) {
 		r.witness = xxhash.Sum64(texts[len(places)])
@@ -93,55 +94,6 @@ func keyPart(c column.Column, text []byte) string {
 		return c.Name + "=" + strconv.Quote(string(text))
 	}
 	return c.Name + "=" + string(text)
-}
-
-// appendValue appends the value at a place, and its flag for NULL if it has one.
-func (r *row) appendValue(dst []byte, place int) []byte {
-	c, f := &r.schema.Columns[place], r.fields[place]
-	if c.Type.Kind == column.FarDate && r.fits[place] != column.Exact {
-		f = column.Null // the stand-in depends on whether the row came before the column was widened
-	}
-	if dst = c.Type.AppendBinary(dst, f, c.Nullable); !c.Type.Array || !c.Nullable {
-		return dst
-	}
-	if r.fields[place].IsNull() {
-		return append(dst, 1)
-	}
-	return append(dst, 0)
-}
-
-// appendValues appends the values at the places, then their map of inexact ones.
-func (r *row) appendValues(dst []byte, places []int) []byte {
-	for _, place := range places {
-		dst = r.appendValue(dst, place)
-	}
-	if !r.inexact {
-		return append(dst, 0)
-	}
-	var count uint64
-	var entries []byte
-	for _, place := range places {
-		if r.fits[place] != column.Exact {
-			entries = column.AppendBinaryString(column.AppendBinaryString(entries, r.schema.Columns[place].Name), r.texts[place])
-			count++
-		}
-	}
-	return append(binary.AppendUvarint(dst, count), entries...)
-}
-
-// hashes returns one for each place, of the value and the text of an inexact one.
-func (r *row) hashes(places []int) []uint64 {
-	var value []byte
-	hashes := make([]uint64, len(places))
-	for i, place := range places {
-		var text []byte
-		if r.fits[place] != column.Exact {
-			text = r.texts[place]
-		}
-		value = column.AppendBinaryString(r.appendValue(value[:0], place), text)
-		hashes[i] = xxhash.Sum64(value)
-	}
-	return hashes
 }
 
 // key is a row's key in RowBinary. A view's row has the key of its source row, without the path.

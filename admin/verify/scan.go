@@ -36,11 +36,11 @@ func (v *verifier) scan(ctx context.Context, tallies []*tally) error {
 
 func (v *verifier) scanRows(ctx context.Context, tallies []*tally) error {
 	var (
-		places    []int
-		filers    []*filer
-		k, values []byte
-		count     int
-		tooFar    bool
+		places []int
+		filers []*filer
+		k      []byte
+		count  int
+		tooFar bool
 	)
 	for _, t := range tallies {
 		places, filers = append(places, t.needs()...), append(filers, &filer{tally: t, paths: map[string]uint64{}})
@@ -54,8 +54,7 @@ func (v *verifier) scanRows(ctx context.Context, tallies []*tally) error {
 				f.result.note(difference{name: r.keyName(), kind: setAside})
 				continue
 			}
-			values = r.appendValues(values[:0], f.places)
-			f.file(k, r, xxhash.Sum64(values))
+			f.file(k, r, f.ownDigest(r))
 		}
 	}, func() error {
 		if tooFar {

@@ -17,30 +17,12 @@ import (
 
 // ClickHouse is read as users read it, by the public name and with FINAL. It sends keys and hashes, and no other value but paths.
 
-func binarySQL(values ...string) string {
-	return "formatRowNoNewline('RowBinary', " + strings.Join(values, ", ") + ")"
-}
-
-func hashSQL(values ...string) string { return "xxHash64(" + binarySQL(values...) + ")" }
-
 func (s *subject) keySQL() string {
 	var names []string
 	for _, c := range s.key() {
 		names = append(names, warehouse.Quote(c.Name))
 	}
 	return binarySQL(names...)
-}
-
-// valueSQL matches row.appendValue.
-func valueSQL(c column.Column) string {
-	sql := warehouse.Quote(c.Name)
-	if c.Type.Kind == column.FarDate {
-		sql = fmt.Sprintf("if(mapContains(%s, %s), defaultValueOfArgumentType(%s), %[3]s)", column.Inexact, warehouse.Literal(c.Name), sql)
-	}
-	if flag := c.NullFlag(); flag != "" {
-		sql += ", " + warehouse.Quote(flag)
-	}
-	return sql
 }
 
 // checkColumns fails unless ClickHouse has the subject's columns. It may have others, which are the user's.
@@ -85,41 +67,20 @@ func (v *verifier) queryStored(ctx context.Context, s *subject, values []string,
 	return nil
 }
 
-// scanStored visits each row's key and digest: the sum of the hashes of its own values, its path and each of its arrays.
+// scanStored visits each row's key and digest.
 func (v *verifier) scanStored(ctx context.Context, s *subject, visit func(k key, digest uint64)) error {
-	var own []string
-	for _, c := range s.own.Columns {
-		own = append(own, valueSQL(c))
-	}
-	sum := hashSQL(append(own, column.Inexact)...)
-	if s.View {
-		sum += " + xxHash64(" + column.ViewPath + ")"
-	}
-	for i, c := range s.arrays {
-		sum += fmt.Sprintf(" + %s * %d", hashSQL(valueSQL(c)), arrayWeight(i))
-	}
 	var k string
 	var digest uint64
 	into := []any{&k, &digest}
-	return v.queryStored(ctx, s, []string{s.keySQL(), sum}, "", func(rows driver.Rows) error {
+	return v.queryStored(ctx, s, []string{s.keySQL(), s.digestSQL()}, "", func(rows driver.Rows) error {
 		err := rows.Scan(into...)
 		visit(key(k), digest)
 		return err
 	})
 }
 
-// arrayWeight keeps two arrays that have changed places from giving the same sum.
-func arrayWeight(i int) uint64 { return uint64(2*i + 1) }
-
 // readStored returns what ClickHouse has under the keys, sorted by path.
 func (v *verifier) readStored(ctx context.Context, s *subject, keys []key) (map[key][]stored, error) {
-	var hashes []string
-	for _, c := range s.own.Columns {
-		hashes = append(hashes, hashSQL(valueSQL(c), column.Inexact+"["+warehouse.Literal(c.Name)+"]"))
-	}
-	for _, c := range s.arrays {
-		hashes = append(hashes, hashSQL(valueSQL(c)))
-	}
 	path, version := "''", column.TableVersion
 	if s.View {
 		path, version = column.ViewPath, column.ViewVersion
@@ -128,7 +89,7 @@ func (v *verifier) readStored(ctx context.Context, s *subject, keys []key) (map[
 	for _, k := range keys {
 		found[k] = nil
 	}
-	values := []string{s.keySQL(), "[" + strings.Join(hashes, ", ") + "]", path, "toUnixTimestamp64Micro(" + version + ")"}
+	values := []string{s.keySQL(), s.hashesSQL(), path, "toUnixTimestamp64Micro(" + version + ")"}
 	return found, v.queryStored(ctx, s, values, s.keyFilter(keys), func(rows driver.Rows) error {
 		var k string
 		var r stored

@@ -84,23 +84,6 @@ func (b *balance) add(e entry, arrays int) {
 	}
 }
 
-func (s *subject) arraysDigest(links [][]column.Field) (sum uint64) {
-	for i := range s.arrays {
-		var values []column.Field
-		if links != nil {
-			values = links[i]
-		}
-		sum += s.arrayHash(i, values) * arrayWeight(i)
-	}
-	return sum
-}
-
-// arrayHash spoils values.
-func (s *subject) arrayHash(i int, values []column.Field) uint64 {
-	var field, value [128]byte
-	return xxhash.Sum64(s.arrays[i].Type.AppendBinary(value[:0], s.binding.Arrays[i].AppendField(field[:0], values), false))
-}
-
 // needs lists the places of the columns that the subject takes from its rows.
 func (s *subject) needs() []int {
 	if s.View {
