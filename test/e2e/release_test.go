@@ -64,7 +64,9 @@ func TestRelease(t *testing.T) {
 
 // replicateSample runs a binary in the pipeline's directory, on the database and the tables of the Compose file.
 func (p *pipeline) replicateSample(binary, samples string) {
-	_, schema, _ := strings.Cut(runIn(p.T, samples, "cat", "sample.sql"), "SET ROLE treeline;")
+	sample := strings.Replace(runIn(p.T, samples, "cat", "sample.sql"), "DATABASE sample", "DATABASE {name}", 1)
+	p.in(superuser, "BEGIN;"+sample+"ROLLBACK") // its role would outlast the test, so the pipeline's own takes that place
+	_, schema, _ := strings.Cut(sample, "SET ROLE treeline;")
 	_, settings, _ := strings.Cut(runIn(p.T, samples, "cat", "treeline.yml"), "\ntables:")
 	p.in(application, schema)
 	p.configure("tables:" + settings)
