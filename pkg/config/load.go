@@ -2,6 +2,8 @@ package config
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -20,14 +22,9 @@ const maxFileBytes = 1 << 20
 
 // Load reads and checks a configuration file.
 func Load(path string) (*Config, error) {
-	file, err := os.Open(path)
+	text, err := readText(path)
 	if err != nil {
 		return nil, Invalid(fmt.Errorf("%w; name the configuration with -c, or write one with `treeline init`", err))
-	}
-	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxFileBytes+1), unicode.BOMOverride(transform.Nop)))
-	if err != nil {
-		return nil, Invalid(err)
 	}
 	c, err := Parse(text)
 	if err != nil {
@@ -36,15 +33,12 @@ func Load(path string) (*Config, error) {
 	return c, nil
 }
 
-// Parse checks a configuration's text, with ${VAR} in values taken from the environment.
+// Parse checks a configuration's text, with ${VAR} in values taken from the environment and ${file:PATH} from a file.
 func Parse(text []byte) (*Config, error) {
-	if len(text) > maxFileBytes {
-		return nil, errors.New("the file is larger than 1 MiB, which no configuration is; check the path")
-	}
-	text = variable.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte(mask+"${1}"+mask))
+	text = reference.ReplaceAllFunc(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), hide)
 	file, err := parser.ParseBytes(text, 0)
 	if err != nil {
-		return nil, located(err)
+		return nil, located(err, text)
 	}
 	var bodies []ast.Node
 	for _, doc := range file.Docs {
@@ -70,7 +64,7 @@ func Parse(text []byte) (*Config, error) {
 		}
 	}
 	if err := yaml.NodeToValue(bodies[0], c, yaml.Strict()); err != nil {
-		return nil, located(err)
+		return nil, located(err, text)
 	}
 	return c, c.resolve()
 }
@@ -85,48 +79,95 @@ func keepMeaning(entry *ast.MappingValueNode) {
 		if strings.HasSuffix(entry.GetPath(), ".visibility") && !strings.Contains(entry.GetPath(), ".where.") { // nor this that all may see all
 			entry.Value = &ast.StringNode{BaseNode: &ast.BaseNode{}, Token: value.GetToken()}
 		}
+		if guardSection.MatchString(entry.GetPath()) { // nor this a connection in the clear
+			entry.Value = ast.Mapping(value.GetToken(), true)
+		}
 	case ast.IntegerType, ast.FloatType, ast.BoolType:
-		if strings.Contains(entry.GetPath(), ".where.") { // 010 is not 8, and as text 1.10 is not 1.1
+		if strings.Contains(entry.GetPath(), ".where.") || strings.HasPrefix(entry.GetPath(), "$.kafka.sasl.") { // 010 is not 8, and as text 1.10 is not 1.1
 			entry.Value = ast.String(value.GetToken())
 		}
 	}
 }
 
-// mask, a character for private use, stands in for a variable's braces during parsing. YAML would refuse [${VAR}].
+// mask, a character for private use, stands in for a reference's braces during parsing, and what
+// they held is in hex. YAML would refuse [${VAR}], and read a path's punctuation as its own.
 const mask = "\ue000"
 
 var (
-	variable     = regexp.MustCompile(`\$\{(\w+)\}`)
+	reference    = regexp.MustCompile(`\$\{(\w+|file:[^}\n]+)\}`)
 	masked       = regexp.MustCompile(mask + `\w+` + mask)
 	tableColumns = regexp.MustCompile(`^\$\.tables\[\d+\]\.columns$`)
+	guardSection = regexp.MustCompile(`^\$\.(kafka|clickhouse|http)\.(tls|sasl)$`)
+	// credential matches the values that only a command which uses their system has to have.
+	credential = regexp.MustCompile(`^\$\.(postgres\.|clickhouse\.|kafka\.(brokers|schema_registry|tls|sasl)|http\.tokens)`)
+	secretKey  = regexp.MustCompile(`\b(password|tokens):`)
 )
+
+func hide(match []byte) []byte { return fmt.Appendf(nil, "%s%x%[1]s", mask, match[2:len(match)-1]) }
 
 // expand works on parsed values, so that a password with YAML's punctuation stays one value.
 func (c *Config) expand(node *ast.StringNode) error {
-	var unset error
-	node.Value = masked.ReplaceAllStringFunc(node.Value, func(reference string) string {
-		name := strings.Trim(reference, mask)
-		value, ok := os.LookupEnv(name)
-		if !ok {
-			unset = fmt.Errorf("line %d: the environment variable %s is not set; set it, or write the value", node.Token.Position.Line, name)
-		}
+	var missing error
+	node.Value = masked.ReplaceAllStringFunc(node.Value, func(hidden string) string {
+		name, _ := hex.DecodeString(strings.Trim(hidden, mask))
+		value, err := lookUp(string(name))
+		missing = cmp.Or(missing, err)
 		return value
 	})
-	for _, system := range []System{PostgresSystem, ClickHouseSystem} {
-		if unset != nil && strings.HasPrefix(node.GetPath(), "$."+string(system)+".") {
-			c.unset[system] = unset
-			return nil
-		}
+	if missing == nil {
+		return nil
 	}
-	return unset
+	key := strings.TrimPrefix(node.GetPath(), "$.")
+	node.Value, missing = "", fmt.Errorf("%s, line %d: %w", key, node.Token.Position.Line, missing)
+	if !credential.MatchString(node.GetPath()) {
+		return missing
+	}
+	system, _, _ := strings.Cut(key, ".")
+	c.unset[System(system)] = errors.Join(c.unset[System(system)], missing)
+	return nil
 }
 
-// Need checks that the given systems have addresses. A service needs none for systems that it does not talk to.
+// lookUp returns a variable's value, or a file's text without the line break that editors and echo add.
+func lookUp(name string) (string, error) {
+	path, isFile := strings.CutPrefix(name, "file:")
+	if !isFile {
+		value, ok := os.LookupEnv(name)
+		if !ok {
+			return "", fmt.Errorf("the environment variable %s is not set; set it, or write the value", name)
+		}
+		return value, nil
+	}
+	text, err := readText(path)
+	if err != nil {
+		return "", fmt.Errorf("%w; name a file that this user can read", err)
+	}
+	return strings.TrimRight(string(text), "\r\n"), nil
+}
+
+// readText reads a file as UTF-8, or as its byte order mark says.
+func readText(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	raw, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(raw) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	return text, err
+}
+
+// Need checks that the given systems have addresses and secrets. A service needs none for systems that it does not talk to.
 func (c *Config) Need(systems ...System) error {
 	for _, system := range systems {
 		switch {
 		case c.unset[system] != nil:
-			return Invalid(fmt.Errorf("%s.url, %w", system, c.unset[system]))
+			return Invalid(c.unset[system])
 		case system == PostgresSystem && c.Postgres.URL == "", system == ClickHouseSystem && c.ClickHouse.URL == "":
 			return Invalid(fmt.Errorf("%s.url is missing from the configuration; add it", system))
 		case system == KafkaSystem && len(c.Kafka.Brokers) == 0:
@@ -137,10 +178,14 @@ func (c *Config) Need(systems ...System) error {
 }
 
 // located gives the line, and leaves out the library's excerpt of the file, which may show a password.
-func located(err error) error {
+func located(err error, text []byte) error {
 	var at yaml.Error
-	if errors.As(err, &at) && at.GetToken() != nil {
-		return fmt.Errorf("line %d: %s; docs/configuration.md lists the keys and their values", at.GetToken().Position.Line, at.GetMessage())
+	if !errors.As(err, &at) || at.GetToken() == nil {
+		return err
 	}
-	return err
+	line, message := at.GetToken().Position.Line, at.GetMessage()
+	if lines := bytes.Split(text, []byte("\n")); line >= 1 && line <= len(lines) && secretKey.Match(lines[line-1]) && strings.Contains(message, `"`) {
+		message = "a key is unknown, or a secret needs quotes" // what the library quotes may be a part of it
+	}
+	return fmt.Errorf("line %d: %s; docs/configuration.md lists the keys and their values", line, message)
 }

@@ -5,6 +5,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,14 +17,19 @@ import (
 
 // Cluster is a connection for administration and for writes outside transactions. Other clients are made from it.
 type Cluster struct {
-	config *config.Config
-	client *kgo.Client
-	Admin  *kadm.Client
+	config   *config.Config
+	security []kgo.Opt
+	client   *kgo.Client
+	Admin    *kadm.Client
 }
 
 // Connect makes a client. It dials on first use.
 func Connect(c *config.Config) (*Cluster, error) {
-	cluster := &Cluster{config: c}
+	security, err := securityOptions(c.Kafka)
+	if err != nil {
+		return nil, err
+	}
+	cluster := &Cluster{config: c, security: security}
 	client, err := cluster.newClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
 		kgo.RecordDeliveryTimeout(10*time.Second), kgo.AllowIdempotentProduceCancellation())
 	if err != nil {
@@ -41,13 +47,13 @@ func (c *Cluster) Put(ctx context.Context, topic, key string, value []byte) erro
 	record := &kgo.Record{Topic: topic, Key: []byte(key), Value: value}
 	if err := c.client.ProduceSync(ctx, record).FirstErr(); err != nil {
 		c.client.PurgeTopicsFromProducing(topic) // or a topic that was created again is refused for good
-		return fmt.Errorf("write to topic %s: %w", topic, err)
+		return fmt.Errorf("write to topic %s: %w", topic, explain(err))
 	}
 	return nil
 }
 
 func (c *Cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(append([]kgo.Opt{
+	return kgo.NewClient(slices.Concat([]kgo.Opt{
 		kgo.SeedBrokers(c.config.Kafka.Brokers...),
 		kgo.ClientID(c.config.Name),
 		kgo.DisableClientMetrics(),
@@ -55,9 +61,13 @@ func (c *Cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.MetadataMinAge(100 * time.Millisecond),
 		kgo.RetryTimeout(10 * time.Second),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*50*time.Millisecond, time.Second) }),
-	}, options...)...)
+	}, c.security, options)...)
 }
 
 func (c *Cluster) unreachable(err error) error {
-	return fmt.Errorf("ask Kafka at %s: %w; check kafka.brokers and that the brokers are up", strings.Join(c.config.Kafka.Brokers, ","), err)
+	brokers := strings.Join(c.config.Kafka.Brokers, ",")
+	if remedy(err) != "" {
+		return fmt.Errorf("ask Kafka at %s: %w", brokers, explain(err))
+	}
+	return fmt.Errorf("ask Kafka at %s: %w; check kafka.brokers and that the brokers are up", brokers, err)
 }

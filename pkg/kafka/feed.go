@@ -112,7 +112,7 @@ func (f *Feed) Poll(ctx context.Context, wait time.Duration) (bool, error) {
 	}
 	for _, e := range fetches.Errors() {
 		if !errors.Is(e.Err, context.DeadlineExceeded) {
-			return false, fmt.Errorf("read topic %s, partition %d: %w", e.Topic, e.Partition, e.Err)
+			return false, fmt.Errorf("read topic %s, partition %d: %w", e.Topic, e.Partition, explain(e.Err))
 		}
 	}
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {

@@ -82,6 +82,11 @@ func (c *Cluster) Share(ctx context.Context, log *slog.Logger, group string, top
 		done()
 		if err == nil || errors.Is(err, interval.Err()) {
 			_, err = c.Ensure(ctx, Data, topics...) // nobody owns a deleted topic, so nobody else would notice
+		} else {
+			err = fmt.Errorf("join group %s: %w", group, explain(err))
+		}
+		if service.IsFatal(err) {
+			return err
 		}
 		if err != nil && ctx.Err() == nil {
 			log.Warn("group membership is in doubt", "group", group, "error", err)
@@ -152,7 +157,7 @@ func (m *Member) Commit(ctx context.Context, topic Topic, offsets []Offset) erro
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("commit offsets of topic %s in group %s: %w", topic.Name, m.group, err)
+		return fmt.Errorf("commit offsets of topic %s in group %s: %w", topic.Name, m.group, explain(err))
 	}
 	return nil
 }
@@ -164,7 +169,7 @@ func (m *Member) Committed(ctx context.Context, topic Topic) ([]Offset, error) {
 		err = fetched.Error()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read offsets of topic %s in group %s: %w", topic.Name, m.group, err)
+		return nil, fmt.Errorf("read offsets of topic %s in group %s: %w", topic.Name, m.group, explain(err))
 	}
 	offsets := make([]Offset, topic.Partitions)
 	for p := range topic.Partitions {

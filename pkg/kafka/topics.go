@@ -55,7 +55,9 @@ func (c *Cluster) settings(layout Layout) (partitions int32, settings map[string
 // Describe returns those of the topics that exist and have leaders.
 func (c *Cluster) Describe(ctx context.Context, names ...string) (map[string]Topic, error) {
 	details, err := c.Admin.ListTopics(ctx, names...)
-	if err != nil {
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return nil, fmt.Errorf("describe topics %v: %w", names, explain(err))
+	} else if err != nil {
 		return nil, c.unreachable(err)
 	}
 	topics := map[string]Topic{}
@@ -119,10 +121,10 @@ func (c *Cluster) Ensure(ctx context.Context, layout Layout, names ...string) (m
 				continue
 			}
 			err := fmt.Errorf("create topic %s: %w %s", name, r.Err, r.ErrMessage)
-			if errors.Is(r.Err, kerr.InvalidTopicException) || errors.Is(r.Err, kerr.TopicAuthorizationFailed) {
+			if errors.Is(r.Err, kerr.InvalidTopicException) {
 				return nil, service.Fatal(err)
 			}
-			return nil, err
+			return nil, explain(err)
 		}
 		if err := service.Sleep(ctx, 100*time.Millisecond); err != nil {
 			return nil, err
@@ -134,7 +136,7 @@ func (c *Cluster) Ensure(ctx context.Context, layout Layout, names ...string) (m
 func (c *Cluster) AdmitLargeRows(ctx context.Context, names ...string) error {
 	described, err := c.Admin.DescribeTopicConfigs(ctx, names...)
 	if err != nil {
-		return c.unreachable(err)
+		return fmt.Errorf("read the settings of topics %v: %w", names, explain(err))
 	}
 	for _, topic := range described {
 		for _, setting := range topic.Configs {
@@ -147,7 +149,7 @@ func (c *Cluster) AdmitLargeRows(ctx context.Context, names ...string) error {
 				err = results[0].Err
 			}
 			if err != nil {
-				return fmt.Errorf("raise max.message.bytes of topic %s to %d: %w", topic.Name, c.maxBatchBytes(), err)
+				return fmt.Errorf("raise max.message.bytes of topic %s to %d: %w", topic.Name, c.maxBatchBytes(), explain(err))
 			}
 		}
 	}
@@ -165,7 +167,7 @@ func offsets(ctx context.Context, list func(context.Context, ...string) (kadm.Li
 			return listed, nil
 		}
 		if tries == 10 || !kerr.IsRetriable(err) || service.Sleep(ctx, 100*time.Millisecond) != nil {
-			return nil, fmt.Errorf("list offsets of %v: %w", topics, err)
+			return nil, fmt.Errorf("list offsets of %v: %w", topics, explain(err))
 		}
 	}
 }

@@ -52,12 +52,12 @@ func (c *Cluster) NewWriter(ctx context.Context, id string) (*Writer, error) {
 	}
 	if _, _, err := client.ProducerID(ctx); err != nil {
 		client.Close()
-		return nil, fmt.Errorf("take over Kafka transactions as %s: %w", id, err)
+		return nil, fmt.Errorf("take over Kafka transactions as %s: %w", id, explain(err))
 	}
 	w := &Writer{ctx: ctx, client: client, committed: committedRecords.WithLabelValues(id)}
 	w.done = func(r *kgo.Record, err error) {
 		if err != nil {
-			w.fail(fmt.Errorf("write to topic %s: %w", r.Topic, err))
+			w.fail(fmt.Errorf("write to topic %s: %w", r.Topic, explain(err)))
 		}
 	}
 	return w, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -21,6 +22,9 @@ import (
 // Serve answers on the configured address until ctx ends. With patience it waits for
 // an address that is taken: services on one machine may share a configuration.
 func Serve(ctx context.Context, log *slog.Logger, c config.HTTP, handler http.Handler, patience bool) error {
+	if slices.Contains(c.Tokens, "") { // it would admit a request that has none
+		return config.Invalid(errors.New("an entry of http.tokens is empty; set its variable, or create its file"))
+	}
 	secure, err := c.TLS.Load("http.tls")
 	if err != nil {
 		return err
