@@ -1,11 +1,13 @@
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -30,7 +32,7 @@ func (p *producer) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if faults := server.Faults(name); faults != nil {
+	if faults := server.ProducerFaults(name); faults != nil {
 		return service.Fatal(errors.Join(faults...))
 	}
 	replication, err := postgres.ConnectReplication(ctx, p.Config)
@@ -42,20 +44,9 @@ func (p *producer) open(ctx context.Context) (err error) {
 		return err
 	}
 
-	checkpoint, err := p.takeOver(ctx)
-	if err != nil {
-		return err
-	}
-	if server, err = postgres.ReadServer(ctx, p.conn, name); err != nil { // the slot may have moved while we stood by
-		return err
-	}
-	if err := p.checkContinuity(ctx, server, checkpoint); err != nil {
-		return err
-	}
-	if err := p.checkTables(ctx, checkpoint); err != nil {
-		return err
-	}
-	if err := p.openTables(ctx, checkpoint); err != nil {
+	stop := keepAlive(ctx, replication)
+	server, err = p.prepare(ctx)
+	if err := cmp.Or(stop(), err); err != nil {
 		return err
 	}
 	if p.position.End == 0 {
@@ -64,6 +55,11 @@ func (p *producer) open(ctx context.Context) (err error) {
 		}
 	} else {
 		p.meeting = p.position.Commit != 0 && server.Slot.Confirmed <= p.position.Commit
+		if server.HasFailoverSlots() && !server.Slot.Failover {
+			if err := replication.Exec(ctx, "ALTER_REPLICATION_SLOT "+config.Quote(name)+" (FAILOVER true)").Close(); err != nil {
+				return fmt.Errorf("turn on failover for replication slot %s: %w", name, err)
+			}
+		}
 	}
 	p.Log.Info("streaming", "slot", name, "after", p.position.End.String(), "tables", len(p.tables))
 	p.stream, err = startStream(ctx, replication, name)
@@ -82,11 +78,55 @@ func (p *producer) lead(ctx context.Context, replication *pgconn.PgConn) error {
 		}
 		if tries == 2 {
 			p.Log.Info("another producer is at work; standing by")
+			// If we hung and were replaced, the error that told us so still stands as the producer's.
+			if err := p.Board.Report(ctx, wholeStage, control.Report{}); err != nil {
+				return err
+			}
 		}
 		if err := service.Sleep(ctx, markInterval/2); err != nil {
 			return err
 		}
 	}
+}
+
+// keepAlive uses the connection until stop, so that it and the lock end only if this process hangs. stop fails if they have.
+func keepAlive(ctx context.Context, replication *pgconn.PgConn) (stop func() error) {
+	needed, cancel := context.WithCancel(ctx)
+	ended := make(chan error)
+	go func() {
+		var err error
+		for err == nil && needed.Err() == nil {
+			_ = service.Sleep(needed, 5*time.Second) // the last ping follows stop
+			err = replication.Ping(ctx)
+		}
+		ended <- err
+	}()
+	return func() error {
+		cancel()
+		if err := <-ended; err != nil {
+			return fmt.Errorf("lost the producer's lock: %w", err)
+		}
+		return nil
+	}
+}
+
+// prepare takes over the checkpoint and the tables, and returns the server as it is by then.
+func (p *producer) prepare(ctx context.Context) (*postgres.Server, error) {
+	checkpoint, err := p.takeOver(ctx)
+	if err != nil {
+		return nil, err
+	}
+	server, err := postgres.ReadServer(ctx, p.conn, p.Config.Name) // the slot may have moved while we stood by
+	if err != nil {
+		return nil, err
+	}
+	if err := p.checkContinuity(ctx, server, checkpoint); err != nil {
+		return nil, err
+	}
+	if err := p.checkTables(ctx, checkpoint); err != nil {
+		return nil, err
+	}
+	return server, p.openTables(ctx, checkpoint)
 }
 
 func (p *producer) takeOver(ctx context.Context) (_ *control.Checkpoint, err error) {
@@ -238,7 +278,11 @@ func (p *producer) newSlot(ctx context.Context, replication *pgconn.PgConn, serv
 		}
 	}
 	p.Log.Info("creating the replication slot, which waits for transactions that are open now", "slot", name)
-	slot, err := pglogrepl.CreateReplicationSlot(ctx, replication, config.Quote(name), "pgoutput", pglogrepl.CreateReplicationSlotOptions{SnapshotAction: "NOEXPORT_SNAPSHOT"})
+	options := "SNAPSHOT 'nothing'"
+	if server.HasFailoverSlots() {
+		options += ", FAILOVER true"
+	}
+	slot, err := pglogrepl.ParseCreateReplicationSlot(replication.Exec(ctx, "CREATE_REPLICATION_SLOT "+config.Quote(name)+" LOGICAL pgoutput ("+options+")"))
 	if err != nil {
 		return fmt.Errorf("create replication slot %s: %w", name, err)
 	}

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -42,13 +44,21 @@ FROM pg_opclass WHERE opcnamespace <> 'pg_catalog'::regnamespace`
 
 func parse(c *config.Config) (*pgx.ConnConfig, error) {
 	parsed, err := pgx.ParseConfig(c.Postgres.URL)
-	if err != nil { // its text may quote the password
+	if err != nil && strings.Contains(err.Error(), ": failed to configure TLS (") {
+		return nil, service.Fatal(config.Invalid(fmt.Errorf("postgres.url: %w; correct sslmode, sslrootcert, sslcert or sslkey", errors.Unwrap(err))))
+	}
+	// The error's text may quote the password. After a bare @, the rest of a password would pass for the host.
+	if err != nil || strings.Contains(parsed.Host, "@") && !strings.HasPrefix(parsed.Host, "/") {
 		return nil, service.Fatal(config.Invalid(errors.New("postgres.url cannot be read; write postgres://user:password@host:5432/database, with odd characters percent-encoded")))
 	}
 	maps.Copy(parsed.RuntimeParams, pinned)
 	parsed.RuntimeParams["application_name"] = c.Name
 	if parsed.ConnectTimeout == 0 {
 		parsed.ConnectTimeout = 10 * time.Second
+	}
+	// A standby cannot take marks, and rows read from one may be older than the stream. Only init, which has no tables, can use one.
+	if len(c.Tables) > 0 {
+		parsed.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
 	parsed.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return conn.Exec(ctx, afterConnect).Close() }
 	return parsed, nil
@@ -74,8 +84,8 @@ func ConnectReplication(ctx context.Context, c *config.Config) (*pgconn.PgConn, 
 		"replication": "database",
 		// Creating a slot waits for open transactions, and decoding for locks on the catalog.
 		"lock_timeout": "0", "statement_timeout": "0", "idle_in_transaction_session_timeout": "0",
-		// How long a producer that hangs keeps a standby producer waiting.
-		"wal_sender_timeout": "20s",
+		// How long a producer that hangs keeps a standby producer waiting: while it streams, and before.
+		"wal_sender_timeout": "20s", "idle_session_timeout": "20s",
 	})
 	conn, err := pgconn.ConnectConfig(ctx, &parsed.Config)
 	return conn, explain(err, parsed)
@@ -87,9 +97,36 @@ func explain(err error, at *pgx.ConnConfig) error {
 	}
 	switch refusal, _ := errors.AsType[*pgconn.PgError](err); Code(err) {
 	case "28P01", "28000", "3D000", "42501":
-		return service.Fatal(fmt.Errorf("PostgreSQL at %s:%d refused the connection: %s; correct postgres.url, or the role and pg_hba.conf", at.Host, at.Port, refusal.Message))
+		return service.Fatal(fmt.Errorf("PostgreSQL at %s refused the connection: %s; correct postgres.url, or the role and pg_hba.conf", addresses(at), refusal.Message))
+	}
+	if errors.Is(err, pgconn.ErrStandbyConnection) {
+		return fmt.Errorf("PostgreSQL at %s answers only as a standby; finish the switchover, or add the primary to postgres.url", addresses(at))
+	}
+	remedy := config.TLSRemedy(err, "sslrootcert in postgres.url", "sslcert in postgres.url")
+	if remedy == "" && strings.Contains(err.Error(), "server refused TLS connection") && demandsTLS(at) {
+		remedy = "turn ssl on in PostgreSQL, or lower sslmode in postgres.url"
+	}
+	if remedy != "" {
+		return service.Fatal(fmt.Errorf("reach PostgreSQL: %w; %s", err, remedy))
 	}
 	return fmt.Errorf("reach PostgreSQL: %w; check postgres.url and that the server is up", err)
+}
+
+// attempts lists each host of the URL once for each way that sslmode allows.
+func attempts(at *pgx.ConnConfig) []*pgconn.FallbackConfig {
+	return append([]*pgconn.FallbackConfig{{Host: at.Host, Port: at.Port, TLSConfig: at.TLSConfig}}, at.Fallbacks...)
+}
+
+func demandsTLS(at *pgx.ConnConfig) bool {
+	return !slices.ContainsFunc(attempts(at), func(a *pgconn.FallbackConfig) bool { return a.TLSConfig == nil })
+}
+
+func addresses(at *pgx.ConnConfig) string {
+	var all []string
+	for _, a := range attempts(at) {
+		all = append(all, fmt.Sprintf("%s:%d", a.Host, a.Port))
+	}
+	return strings.Join(slices.Compact(all), ",")
 }
 
 // Code returns the SQLSTATE of an error from the server, or "".

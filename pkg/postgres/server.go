@@ -19,7 +19,6 @@ type Server struct {
 	WALEnd         pglogrepl.LSN
 	Version        int
 	WALLevel       string
-	Standby        bool
 	Database, Role string
 	Superuser      bool
 	Replication    bool
@@ -40,13 +39,15 @@ type Slot struct {
 	// Invalid says that the server has removed WAL or catalog rows which the slot needs.
 	Invalid   bool
 	Confirmed pglogrepl.LSN
+	// Failover says that standbys may keep a copy of the slot.
+	Failover bool
 }
 
 const serverSQL = `
 SELECT json_build_object(
     'system', (SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()),
-    'walEnd', CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() - '0/0' END,
-    'version', current_setting('server_version_num')::int, 'walLevel', current_setting('wal_level'), 'standby', pg_is_in_recovery(),
+    'walEnd', pg_current_wal_insert_lsn() - '0/0',
+    'version', current_setting('server_version_num')::int, 'walLevel', current_setting('wal_level'),
     'database', current_database(), 'role', current_user, 'standbys', current_setting('synchronous_standby_names'),
     'replication', (SELECT rolreplication OR rolsuper FROM pg_roles WHERE rolname = current_user)
         OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')),
@@ -58,7 +59,7 @@ SELECT json_build_object(
     'hasPublication', EXISTS (SELECT FROM pg_publication WHERE pubname = $1),
     'allTables', EXISTS (SELECT FROM pg_publication WHERE pubname = $1 AND puballtables),
     'slot', (SELECT json_build_object('database', database, 'plugin', plugin, 'confirmed', confirmed_flush_lsn - '0/0',
-            'invalid', wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL)
+            'failover', to_jsonb(s) -> 'failover', 'invalid', wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL)
         FROM pg_replication_slots s WHERE slot_name = $1))`
 
 // ReadServer reads the settings that the pipeline with the given name depends on.
@@ -73,25 +74,23 @@ func ReadServer(ctx context.Context, conn *pgx.Conn, name string) (*Server, erro
 // MinVersion is the oldest server whose catalog Treeline can read.
 const MinVersion = 150000
 
-// Faults lists what keeps the pipeline from running at all, each with its remedy.
-func (s *Server) Faults(name string) []error {
-	var faults []error
-	add := func(wrong bool, fault error) {
-		if wrong {
-			faults = append(faults, fault)
-		}
+type faultList []error
+
+func (l *faultList) add(wrong bool, fault error) {
+	if wrong {
+		*l = append(*l, fault)
 	}
-	role := config.Quote(s.Role)
-	add(s.Version < MinVersion, fmt.Errorf("PostgreSQL is version %d; upgrade to 15 or later", s.Version/10000))
-	add(s.Standby, fmt.Errorf("database %s is on a standby, which cannot take marks; point postgres.url at the primary", s.Database))
-	add(s.WALLevel != "logical", fmt.Errorf("wal_level is %s, so the WAL holds no rows; run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL", s.WALLevel))
-	add(s.MaxSenders == 0, fmt.Errorf("max_wal_senders is %d, so nothing can stream; run ALTER SYSTEM SET max_wal_senders = 10; and restart PostgreSQL", s.MaxSenders))
-	add(s.Slot == nil && s.FreeSlots <= 0, fmt.Errorf("no replication slot is free for %s; drop one, or raise the limit with ALTER SYSTEM SET max_replication_slots = ...; and restart PostgreSQL", name))
-	add(!s.Replication, fmt.Errorf("role %s may not read the WAL; run ALTER ROLE %s REPLICATION;", s.Role, role))
-	add(!s.CanEmit, fmt.Errorf("role %s may not send marks through the WAL; run GRANT EXECUTE ON FUNCTION %s TO %s;", s.Role, s.emitSignature(), role))
-	add(!s.HasPublication && !s.CanCreate, fmt.Errorf("role %s may not create the publication; run GRANT CREATE ON DATABASE %s TO %s;", s.Role, config.Quote(s.Database), role))
-	add(s.AllTables, fmt.Errorf("publication %s is FOR ALL TABLES, so it is not Treeline's; choose another name in the configuration, or run DROP PUBLICATION %s;", name, config.Quote(name)))
-	add(s.Slot != nil && !s.OwnsSlot(),
+}
+
+// Faults lists what in the server keeps the pipeline from running at all, each with its remedy.
+func (s *Server) Faults(name string) []error {
+	var faults faultList
+	faults.add(s.Version < MinVersion, fmt.Errorf("PostgreSQL is version %d; upgrade to 15 or later", s.Version/10000))
+	faults.add(s.WALLevel != "logical", fmt.Errorf("wal_level is %s, so the WAL holds no rows; run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL", s.WALLevel))
+	faults.add(s.MaxSenders == 0, fmt.Errorf("max_wal_senders is %d, so nothing can stream; run ALTER SYSTEM SET max_wal_senders = 10; and restart PostgreSQL", s.MaxSenders))
+	faults.add(s.Slot == nil && s.FreeSlots <= 0, fmt.Errorf("no replication slot is free for %s; drop one, or raise the limit with ALTER SYSTEM SET max_replication_slots = ...; and restart PostgreSQL", name))
+	faults.add(s.AllTables, fmt.Errorf("publication %s is FOR ALL TABLES, so it is not Treeline's; choose another name in the configuration, or run DROP PUBLICATION %s;", name, config.Quote(name)))
+	faults.add(s.Slot != nil && !s.OwnsSlot(),
 		fmt.Errorf("replication slot %s belongs to another database or program; choose another name in the configuration", name))
 	if err := CheckStandbys(s.Standbys, name); err != nil {
 		faults = append(faults, err)
@@ -99,10 +98,22 @@ func (s *Server) Faults(name string) []error {
 	return faults
 }
 
+// ProducerFaults adds to Faults the rights that the role would lack as the producer's. A monitor's role needs none of them.
+func (s *Server) ProducerFaults(name string) []error {
+	faults, role := faultList(s.Faults(name)), config.Quote(s.Role)
+	faults.add(!s.Replication, fmt.Errorf("role %s may not read the WAL; run ALTER ROLE %s REPLICATION;", s.Role, role))
+	faults.add(!s.CanEmit, fmt.Errorf("role %s may not send marks through the WAL; run GRANT EXECUTE ON FUNCTION %s TO %s;", s.Role, s.emitSignature(), role))
+	faults.add(!s.HasPublication && !s.CanCreate, fmt.Errorf("role %s may not create the publication; run GRANT CREATE ON DATABASE %s TO %s;", s.Role, config.Quote(s.Database), role))
+	return faults
+}
+
 // OwnsSlot reports whether there is a slot with the pipeline's name, and it can be Treeline's.
 func (s *Server) OwnsSlot() bool {
 	return s.Slot != nil && s.Slot.Database == s.Database && s.Slot.Plugin == "pgoutput"
 }
+
+// HasFailoverSlots reports whether the server can copy a slot to its standbys.
+func (s *Server) HasFailoverSlots() bool { return s.Version >= 170000 }
 
 func (s *Server) emitSignature() string {
 	if s.Version >= 170000 {
