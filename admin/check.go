@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -11,8 +12,10 @@ import (
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
+	"treeline/pkg/event"
 	"treeline/pkg/postgres"
 	"treeline/pkg/preflight"
+	"treeline/pkg/registry"
 	"treeline/pkg/tracking"
 	"treeline/pkg/warehouse"
 )
@@ -54,7 +57,7 @@ func (a Admin) checkPostgres(ctx context.Context, checkpoint *control.Checkpoint
 	if err != nil {
 		return []error{err}, ""
 	}
-	if faults = server.Faults(name); server.Version < postgres.MinVersion {
+	if faults = server.ProducerFaults(name); server.Version < postgres.MinVersion {
 		return faults, ""
 	}
 	if faults == nil {
@@ -66,7 +69,7 @@ func (a Admin) checkPostgres(ctx context.Context, checkpoint *control.Checkpoint
 		}
 	}
 	if checkpoint.Position != nil {
-		if gap := checkpoint.Position.FindGap(server, name); gap != "" {
+		if gap := checkpoint.Position.FindGap(server, name); gap != "" && !a.movedOn(ctx, checkpoint.Position) {
 			faults = append(faults, control.GapReport(gap, "--all", 0))
 		}
 	}
@@ -81,6 +84,12 @@ func (a Admin) checkPostgres(ctx context.Context, checkpoint *control.Checkpoint
 		faults = append(faults, err)
 	}
 	return faults, advice
+}
+
+// movedOn reports whether a producer has gone past a position. The slot, which was read later, is then ahead of it without a gap.
+func (a Admin) movedOn(ctx context.Context, from *control.Position) bool {
+	now, err := control.FetchCheckpoint(ctx, a.Config, a.Kafka)
+	return err == nil && now.Position != nil && now.Position.End > from.End
 }
 
 // leastPrivilege returns the SQL for a role that can do what the configuration needs, and no more.
@@ -117,6 +126,9 @@ func (a Admin) checkKafka(ctx context.Context, checkpoint *control.Checkpoint, u
 	if factor := a.Config.Kafka.ReplicationFactor; int(factor) > len(brokers.Brokers) {
 		faults = append(faults, fmt.Errorf("kafka.replication_factor is %d, but there are %d brokers; lower it", factor, len(brokers.Brokers)))
 	}
+	if err := a.checkRegistry(ctx); err != nil {
+		faults = append(faults, err)
+	}
 	for _, target := range a.Config.Targets() {
 		t := checkpoint.Tables[target.Name]
 		if t == nil || t.TopicID == "" {
@@ -133,6 +145,21 @@ func (a Admin) checkKafka(ctx context.Context, checkpoint *control.Checkpoint, u
 	return faults
 }
 
+// checkRegistry asks for a schema that no registry has, which takes a connection and a login.
+func (a Admin) checkRegistry(ctx context.Context) error {
+	if a.Config.Kafka.SchemaRegistry == "" {
+		return nil
+	}
+	schemas, err := registry.New(a.Config, a.Kafka)
+	if err != nil {
+		return err
+	}
+	if _, err := schemas.Schema(ctx, math.MaxInt32); err != nil && !errors.Is(err, event.ErrUnknownSchema) {
+		return fmt.Errorf("try kafka.schema_registry: %w", err)
+	}
+	return nil
+}
+
 func (a Admin) checkClickHouse(ctx context.Context) (faults []error) {
 	db, err := warehouse.Open(a.Config)
 	if err != nil {
@@ -142,12 +169,47 @@ func (a Admin) checkClickHouse(ctx context.Context) (faults []error) {
 	if _, err := db.CheckServer(ctx); err != nil {
 		return []error{err}
 	}
-	var granted uint8
-	grant := warehouse.Privileges + " ON " + warehouse.Quote(db.Database) + ".*"
-	if err := db.QueryRow(ctx, "CHECK GRANT "+grant).Scan(&granted); err != nil || granted == 0 {
-		faults = append(faults, errors.Join(fmt.Errorf("the user of clickhouse.url lacks rights; run GRANT %s TO that user", grant), err))
+	shards, err := db.Shards(ctx)
+	if err != nil {
+		return []error{err}
 	}
-	state, err := db.ReadState(ctx)
+	if partitions := a.Config.Kafka.Partitions; len(shards) > int(partitions) {
+		faults = append(faults, fmt.Errorf("cluster %s has %d shards, but kafka.partitions is %d, so a shard would get no rows; raise it to a multiple of %[2]d",
+			a.Config.ClickHouse.Cluster, len(shards), partitions))
+	}
+	for _, shard := range shards {
+		for _, fault := range a.checkShard(ctx, shard, db.Database) {
+			if shard.Place() != "" {
+				fault = fmt.Errorf("shard %s: %w", shard.Place(), fault)
+			}
+			faults = append(faults, fault)
+		}
+	}
+	return faults
+}
+
+// checkShard also checks the rights on the configured database, which in a cluster is not the one that holds the rows.
+func (a Admin) checkShard(ctx context.Context, shard warehouse.Shard, configured string) (faults []error) {
+	database, err := shard.CheckServer(ctx)
+	if err != nil {
+		return []error{err}
+	}
+	onAll := func(name string) string { return warehouse.Privileges + " ON " + warehouse.Quote(name) + ".*" }
+	grants := slices.Compact([]string{onAll(configured), onAll(shard.Database)})
+	// A server that does not ask for these counts them as granted.
+	if len(a.Config.Views) > 0 {
+		grants = append(grants, "SELECT ON system.data_skipping_indices")
+	}
+	if !database.Replicated {
+		grants = append(grants, "TABLE ENGINE ON ReplacingMergeTree")
+	}
+	for _, grant := range grants {
+		var granted uint8
+		if err := shard.QueryRow(ctx, "CHECK GRANT "+grant).Scan(&granted); err != nil || granted == 0 {
+			faults = append(faults, errors.Join(fmt.Errorf("the user of clickhouse.url lacks rights; run GRANT %s TO that user", grant), err))
+		}
+	}
+	state, err := shard.ReadState(ctx)
 	if err != nil {
 		return append(faults, err)
 	}
