@@ -35,7 +35,7 @@ func withServers(m *testing.M) (err error) {
 		return err
 	}
 	treeline = binaries.Treeline
-	if servers, err = stack.Start(ctx, stack.Options{Devstack: binaries.Devstack, Embedded: stack.EmbeddedFromEnv()}); err != nil {
+	if servers, err = stack.Start(ctx, stack.Options{Devstack: binaries.Devstack, Embedded: stack.EmbeddedFromEnv(), Guarded: true}); err != nil {
 		return err
 	}
 	m.Run()

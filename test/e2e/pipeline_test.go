@@ -25,9 +25,11 @@ type pipeline struct {
 	name, dir, config string
 	// settings is the configuration after the addresses.
 	settings string
+	// postgresURL is a superuser's, on the server that the sessions go to.
+	postgresURL string
 	// clickhouseURL names the database, and clickhouseKeys are further keys of that section, each after a comma.
 	clickhouseURL, clickhouseKeys string
-	// shards are the instances that sharded has started.
+	// shards are the instances of its own, if it has any.
 	shards []shard
 
 	sessions   map[string]*pgx.Conn
@@ -40,8 +42,30 @@ var pipelines atomic.Int32
 
 // newPipeline makes a database, with the given options, and a role that owns it and is no superuser.
 func newPipeline(t *testing.T, options string) *pipeline {
+	return newPipelineOn(t, servers.PostgresURL, options)
+}
+
+// startPostgres starts a server, with the programs in bin, that lasts as long as the test.
+func startPostgres(t *testing.T, bin string) *stack.Postgres {
+	server, err := servers.StartPostgres(t.Context(), bin)
+	if err != nil {
+		t.Fatal(err)
+	}
+	removeAfter(t, server.Server)
+	return server
+}
+
+func removeAfter(t *testing.T, server *stack.Server) {
+	t.Cleanup(func() {
+		if err := server.Remove(); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func newPipelineOn(t *testing.T, postgresURL, options string) *pipeline {
 	p := &pipeline{
-		T: t, name: fmt.Sprintf("p%d", pipelines.Add(1)), dir: t.TempDir(),
+		T: t, name: fmt.Sprintf("p%d", pipelines.Add(1)), dir: t.TempDir(), postgresURL: postgresURL,
 		sessions: map[string]*pgx.Conn{}, services: map[string]*stack.Process{},
 	}
 	var err error
@@ -81,7 +105,7 @@ func (p *pipeline) close() {
 		p.must(p.clickhouse.Close())
 	}
 	for _, s := range p.shards {
-		p.must(errors.Join(s.conn.Close(), s.Kill(), os.RemoveAll(s.Dir)))
+		p.must(errors.Join(s.conn.Close(), s.Remove()))
 	}
 }
 
@@ -94,14 +118,21 @@ type shard struct {
 // instances of its own, which it may stop and kill beside other tests. It talks to the first.
 func sharded(p *pipeline) {
 	instances, err := servers.StartShards(p.Context())
-	p.must(errors.Join(err, p.clickhouse.Close()))
+	p.must(err)
+	p.moveTo(instances...)
+	p.clickhouseKeys = ", cluster: pair"
+}
+
+// moveTo gives the pipeline ClickHouse instances of its own, and removes them with it.
+func (p *pipeline) moveTo(instances ...*stack.ClickHouse) {
+	p.must(p.clickhouse.Close())
 	for _, instance := range instances {
 		conn, err := stack.OpenClickHouse(instance.URL)
 		p.must(err)
 		p.shards = append(p.shards, shard{instance, conn})
 	}
 	p.clickhouse = p.shards[0].conn
-	p.clickhouseURL, p.clickhouseKeys = strings.TrimSuffix(p.shards[0].URL, "default")+p.name, ", cluster: pair"
+	p.clickhouseURL = strings.TrimSuffix(p.shards[0].URL, "default") + p.name
 }
 
 // onShard takes the steps with ClickHouse's queries going to one shard, counted from 0.
@@ -123,7 +154,7 @@ func (p *pipeline) must(err error) {
 func (p *pipeline) expand(s string) string { return strings.ReplaceAll(s, "{name}", p.name) }
 
 func (p *pipeline) url(role, database string) string {
-	u, err := url.Parse(servers.PostgresURL)
+	u, err := url.Parse(p.postgresURL)
 	p.must(err)
 	u.User, u.Path = url.User(role), database
 	return u.String()
@@ -144,7 +175,7 @@ func (p *pipeline) session(name string) *pgx.Conn {
 		case superuser:
 			address = p.url("postgres", p.name)
 		case maintenance:
-			address = servers.PostgresURL
+			address = p.postgresURL
 		}
 		conn, err := pgx.Connect(context.Background(), address+"?client_encoding=UTF8&statement_timeout=2min&default_query_exec_mode=describe_exec")
 		p.must(err)
@@ -204,12 +235,27 @@ func (p *pipeline) configure(settings string) {
 func (p *pipeline) start(names ...string) {
 	p.Helper()
 	for _, name := range names {
-		p.starts++
-		log := filepath.Join(p.dir, fmt.Sprintf("%02d-%s.log", p.starts, name))
-		service, err := stack.Launch(treeline, log, strings.TrimRight(name, "0123456789"), "-c", p.config)
-		p.must(err)
-		p.services[name] = service
+		p.launch(name, p.config, nil)
 	}
+}
+
+// launch starts a service with a configuration of its own, and with env as its whole environment unless that is nil.
+func (p *pipeline) launch(name, config string, env []string, flags ...string) {
+	p.Helper()
+	p.starts++
+	log := filepath.Join(p.dir, fmt.Sprintf("%02d-%s.log", p.starts, name))
+	service, err := stack.LaunchWith(env, treeline, log, append(flags, strings.TrimRight(name, "0123456789"), "-c", config)...)
+	p.must(err)
+	p.services[name] = service
+}
+
+// logOf returns the log of a service's latest start.
+func (p *pipeline) logOf(name string) string {
+	paths, err := filepath.Glob(filepath.Join(p.dir, "*-"+name+".log"))
+	p.must(err)
+	text, err := os.ReadFile(paths[len(paths)-1])
+	p.must(err)
+	return string(text)
 }
 
 func (p *pipeline) stop(name string) {

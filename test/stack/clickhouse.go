@@ -2,6 +2,7 @@ package stack
 
 import (
 	"context"
+	"encoding/xml"
 	"errors"
 	"fmt"
 	"net"
@@ -37,9 +38,23 @@ const clickHouseUsers = `<clickhouse>
       <access_management>1</access_management>
       <named_collection_control>1</named_collection_control>
     </default>
+    %s
   </users>
 </clickhouse>
 `
+
+// clickHouseStrict has the checks of grants that a packaged server's configuration turns on.
+const clickHouseStrict = `<access_control_improvements>
+    <select_from_system_db_requires_grant>true</select_from_system_db_requires_grant>
+    <table_engines_require_grant>true</table_engines_require_grant>
+  </access_control_improvements>`
+
+// ClickHouseUser is a user with a password and only the rights that its GRANT statements give.
+type ClickHouseUser struct {
+	XMLName  xml.Name // its name
+	Password string   `xml:"password"`
+	Grants   []string `xml:"grants>query"`
+}
 
 // clickHousePair has the relays' ports, so each instance reaches both shards, itself too, as any client does.
 const clickHousePair = `<remote_servers><pair>
@@ -63,6 +78,15 @@ func (s *Stack) startClickHouse(ctx context.Context) error {
 	}
 	s.ClickHouse, s.ClickHouseURL, s.ClickHouseHTTPURL = c.Server, c.URL, c.HTTPURL
 	return c.start(ctx, "")
+}
+
+// StartClickHouse starts a further instance, which has the given users beside default.
+func (s *Stack) StartClickHouse(ctx context.Context, users []ClickHouseUser) (*ClickHouse, error) {
+	c, err := s.newClickHouse()
+	if err != nil {
+		return nil, err
+	}
+	return c, c.start(ctx, clickHouseStrict, users...)
 }
 
 // StartShards starts two further instances, which both know the cluster "pair", with each as one shard.
@@ -99,12 +123,14 @@ func (s *Stack) newClickHouse() (*ClickHouse, error) {
 	return c, nil
 }
 
-func (c *ClickHouse) start(ctx context.Context, settings string) error {
+func (c *ClickHouse) start(ctx context.Context, settings string, further ...ClickHouseUser) error {
 	users := c.Dir + "-users.xml"
+	accounts, err := xml.Marshal(further)
 	if err := errors.Join(
+		err,
 		os.Mkdir(c.Dir, 0o700),
 		os.WriteFile(c.Dir+".xml", fmt.Appendf(nil, clickHouseSettings, c.native, c.web, users, settings), 0o644),
-		os.WriteFile(users, []byte(clickHouseUsers), 0o644),
+		os.WriteFile(users, fmt.Appendf(nil, clickHouseUsers, accounts), 0o644),
 	); err != nil {
 		return fmt.Errorf("write ClickHouse's configuration: %w", err)
 	}

@@ -2,6 +2,7 @@ package stack
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,6 +19,7 @@ const (
 	mavenCopyPlugin   = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0"
 	chdbEntry         = "libchdb-" + chdbVersion + "-" + runtime.GOARCH + ".so"
 	kafkaEntry        = "kafka-" + kafkaVersion
+	postgresEntry     = "postgresql-18"
 	kafkaDependencies = `<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>treeline</groupId><artifactId>local-kafka</artifactId><version>0</version>
@@ -105,4 +107,37 @@ func fetchKafka(ctx context.Context, work string) (string, error) {
 		mavenCopyPlugin+":copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory="+jars)
 	mvn.Dir = work
 	return jars, run(mvn)
+}
+
+// ErrNoMicromamba says why Postgres18 cannot be had.
+var ErrNoMicromamba = errors.New("PostgreSQL 18 comes from conda-forge, which needs micromamba on PATH")
+
+// Postgres18 returns the directory of PostgreSQL 18's programs, after installing them if they are missing.
+func Postgres18(ctx context.Context) (string, error) {
+	c, err := openCache()
+	if os.Geteuid() == 0 { // the postgres user cannot reach root's home
+		c = "/var/cache/treeline"
+		err = os.MkdirAll(string(c), 0o755)
+	}
+	if err != nil {
+		return "", err
+	}
+	unlock, err := Lock(ctx, c.path("lock"))
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	// The programs know where they were installed, so the cache's entry is only a mark beside them.
+	prefix, mark := c.path(postgresEntry), postgresEntry+".installed"
+	if !c.has(mark) && !onPath("micromamba") {
+		return "", ErrNoMicromamba
+	}
+	return filepath.Join(prefix, "bin"), c.fill(mark, func(work string) (string, error) {
+		if err := os.RemoveAll(prefix); err != nil {
+			return "", err
+		}
+		done := filepath.Join(work, mark)
+		create := exec.CommandContext(ctx, "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", "postgresql=18")
+		return done, errors.Join(run(create), os.WriteFile(done, nil, 0o644))
+	})
 }

@@ -36,6 +36,52 @@ log.cleaner.backoff.ms=1000
 log.cleaner.dedupe.buffer.size=33554432
 `
 
+// kafkaGuards override and extend those. The open port stays, and its anonymous user may do everything.
+const kafkaGuards = `
+listeners=PLAINTEXT://%[1]s,CONTROLLER://%[2]s,SASL_SSL://%[3]s,SSL://%[4]s
+advertised.listeners=PLAINTEXT://%[1]s,SASL_SSL://%[3]s,SSL://%[4]s
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS
+ssl.keystore.type=PEM
+ssl.keystore.location=%[5]s
+ssl.truststore.type=PEM
+ssl.truststore.location=%[6]s
+ssl.principal.mapping.rules=RULE:^CN=(.*)$/$1/
+listener.name.ssl.ssl.client.auth=required
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_` + PlainUser + `="` + PlainPassword + `";
+listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+`
+
+// The one login that works by SASL PLAIN. Tests add those for SCRAM themselves.
+const (
+	PlainUser     = "plain"
+	PlainPassword = "hush-plain"
+)
+
+// guardKafka returns the settings for the ports that check their clients.
+func (s *Stack) guardKafka(controller int) (_ []byte, err error) {
+	var sasl, mutual int
+	if err := s.ports.reserve(&sasl, &mutual); err != nil {
+		return nil, err
+	}
+	s.KafkaSASL, s.KafkaMutualTLS = loopback(sasl), loopback(mutual)
+	if s.Authority, err = NewAuthority(s.Dir, "ca"); err != nil {
+		return nil, err
+	}
+	files, err := s.Authority.Issue("kafka")
+	if err != nil {
+		return nil, err
+	}
+	key, keyErr := os.ReadFile(files.Key)
+	cert, certErr := os.ReadFile(files.Cert)
+	store := s.Kafka.Dir + ".pem"
+	return fmt.Appendf(nil, kafkaGuards, s.KafkaBrokers, loopback(controller), s.KafkaSASL, s.KafkaMutualTLS, store, files.CA),
+		errors.Join(keyErr, certErr, os.WriteFile(store, append(key, cert...), 0o600))
+}
+
 func (s *Stack) startApacheKafka(ctx context.Context, jars string) error {
 	var broker, controller int
 	if err := s.ports.reserve(&broker, &controller); err != nil {
@@ -44,6 +90,13 @@ func (s *Stack) startApacheKafka(ctx context.Context, jars string) error {
 	s.newKafka(broker)
 	config := s.Kafka.Dir + ".properties"
 	settings := fmt.Appendf(nil, kafkaSettings, s.KafkaBrokers, loopback(controller), s.Kafka.Dir)
+	if s.opts.Guarded {
+		guards, err := s.guardKafka(controller)
+		if err != nil {
+			return fmt.Errorf("make Kafka's certificate: %w", err)
+		}
+		settings = append(settings, guards...)
+	}
 	if err := os.WriteFile(config, settings, 0o644); err != nil {
 		return fmt.Errorf("write Kafka's configuration: %w", err)
 	}

@@ -38,62 +38,103 @@ host all         all             127.0.0.1/32 trust
 host replication all             127.0.0.1/32 trust
 `
 
+// Postgres is a PostgreSQL server.
+type Postgres struct {
+	*Server
+	// URL is a superuser's.
+	URL string
+
+	bin   string
+	port  int
+	owner *syscall.Credential
+}
+
 func (s *Stack) startPostgres(ctx context.Context) error {
-	var port int
-	if err := s.ports.reserve(&port); err != nil {
-		return err
+	p, err := s.StartPostgres(ctx, s.PostgresBin)
+	if err == nil {
+		s.Postgres, s.PostgresURL = p.Server, p.URL
 	}
-	owner, err := postgresOwner()
+	return err
+}
+
+// StartPostgres starts a further server, with the programs in bin.
+func (s *Stack) StartPostgres(ctx context.Context, bin string) (*Postgres, error) {
+	p, err := s.newPostgres(bin)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.PostgresURL = fmt.Sprintf("postgres://postgres@%s/postgres", loopback(port))
-	s.Postgres = s.newServer("postgres")
-	s.Postgres.programs = []program{{
+	if err := p.create(ctx, "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C"); err != nil {
+		return nil, err
+	}
+	if err := p.Start(ctx); err != nil {
+		return nil, err
+	}
+	if err := execPostgres(ctx, p.URL, "CREATE ROLE password_users"); err != nil {
+		return nil, fmt.Errorf("create role password_users: %w", err)
+	}
+	return p, nil
+}
+
+// StartStandby starts a copy of primary that follows it through a new physical slot. From version 17 it can copy failover slots.
+func (s *Stack) StartStandby(ctx context.Context, primary *Postgres, slot string) (*Postgres, error) {
+	p, err := s.newPostgres(primary.bin)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.create(ctx, "pg_basebackup", "--dbname="+primary.URL, "--checkpoint=fast", "--write-recovery-conf", "--create-slot", "--slot="+slot); err != nil {
+		return nil, err
+	}
+	return p, p.Start(ctx)
+}
+
+func (s *Stack) newPostgres(bin string) (_ *Postgres, err error) {
+	p := &Postgres{Server: s.newServer("postgres"), bin: bin}
+	if err := s.ports.reserve(&p.port); err != nil {
+		return nil, err
+	}
+	if p.owner, err = postgresOwner(); err != nil {
+		return nil, err
+	}
+	p.URL = fmt.Sprintf("postgres://postgres@%s/postgres", loopback(p.port))
+	p.programs = []program{{
 		name: "PostgreSQL",
-		path: filepath.Join(s.PostgresBin, "postgres"),
-		args: []string{"-D", s.Postgres.Dir},
-		dir:  s.Postgres.Dir,
-		user: owner,
+		path: filepath.Join(bin, "postgres"),
+		args: []string{"-D", p.Dir},
+		dir:  p.Dir,
+		user: p.owner,
 		stop: syscall.SIGINT,
 		// Unlike SIGKILL, this lets it give back its shared memory.
 		abort: syscall.SIGQUIT,
 	}}
-	s.Postgres.probe = func(ctx context.Context) error { return execPostgres(ctx, s.PostgresURL, "SELECT 1") }
-
-	if err := initPostgres(ctx, s.PostgresBin, s.Postgres.Dir, port, owner); err != nil {
-		return fmt.Errorf("create PostgreSQL's data directory: %w", err)
-	}
-	if err := s.Postgres.Start(ctx); err != nil {
-		return err
-	}
-	if err := execPostgres(ctx, s.PostgresURL, "CREATE ROLE password_users"); err != nil {
-		return fmt.Errorf("create role password_users: %w", err)
-	}
-	return nil
+	p.probe = func(ctx context.Context) error { return execPostgres(ctx, p.URL, "SELECT 1") }
+	return p, nil
 }
 
-func initPostgres(ctx context.Context, bin, dir string, port int, owner *syscall.Credential) error {
-	if err := os.Mkdir(dir, 0o700); err != nil {
+// create has one of PostgreSQL's programs fill the data directory.
+func (p *Postgres) create(ctx context.Context, program string, args ...string) error {
+	if err := errors.Join(os.Mkdir(p.Dir, 0o700), p.own(p.Dir)); err != nil {
 		return err
 	}
-	if owner != nil {
-		if err := os.Chown(dir, int(owner.Uid), int(owner.Gid)); err != nil {
-			return err
-		}
+	cmd := exec.CommandContext(ctx, filepath.Join(p.bin, program), append(args, "--pgdata", p.Dir, "--no-sync")...)
+	cmd.Dir = p.Dir
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: p.owner}
+	if err := run(cmd); err != nil {
+		return fmt.Errorf("create PostgreSQL's data directory: %w", err)
 	}
-	initdb := exec.CommandContext(ctx, filepath.Join(bin, "initdb"),
-		"--pgdata", dir, "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-	initdb.Dir = dir
-	initdb.SysProcAttr = &syscall.SysProcAttr{Credential: owner}
-	if err := run(initdb); err != nil {
-		return err
+	return errors.Join(p.WriteFile("postgresql.conf", fmt.Appendf(nil, postgresSettings, p.port)), p.WriteFile("pg_hba.conf", []byte(postgresAccess)))
+}
+
+// WriteFile puts a file into the data directory, for the server alone to read.
+func (p *Postgres) WriteFile(name string, data []byte) error {
+	path := filepath.Join(p.Dir, name)
+	return errors.Join(os.WriteFile(path, data, 0o600), p.own(path))
+}
+
+func (p *Postgres) own(path string) error {
+	if p.owner == nil {
+		return nil
 	}
-	// Both files exist, so they keep their owner.
-	return errors.Join(
-		os.WriteFile(filepath.Join(dir, "postgresql.conf"), fmt.Appendf(nil, postgresSettings, port), 0o600),
-		os.WriteFile(filepath.Join(dir, "pg_hba.conf"), []byte(postgresAccess), 0o600),
-	)
+	return os.Chown(path, int(p.owner.Uid), int(p.owner.Gid))
 }
 
 // postgresOwner returns whom PostgreSQL must run as, or nil for the current user.

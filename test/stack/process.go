@@ -24,6 +24,8 @@ type program struct {
 	args []string
 	dir  string
 	log  string
+	// env is the whole environment. Nil means this process's.
+	env []string
 	// user is who runs it. Nil means the current user.
 	user *syscall.Credential
 	// stop asks for a clean shutdown. The default is SIGTERM.
@@ -45,7 +47,12 @@ type Process struct {
 
 // Launch starts binary, appending its output to logPath. It dies with this process.
 func Launch(binary, logPath string, args ...string) (*Process, error) {
-	return program{name: filepath.Base(binary), path: binary, args: args, log: logPath}.launch(false)
+	return LaunchWith(nil, binary, logPath, args...)
+}
+
+// LaunchWith is Launch with env as the whole environment.
+func LaunchWith(env []string, binary, logPath string, args ...string) (*Process, error) {
+	return program{name: filepath.Base(binary), path: binary, args: args, env: env, log: logPath}.launch(false)
 }
 
 func (prog program) launch(detached bool) (*Process, error) {
@@ -58,7 +65,7 @@ func (prog program) launch(detached bool) (*Process, error) {
 	defer func() { _ = log.Close() }()
 
 	cmd := exec.Command(prog.path, prog.args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = prog.dir, log, log
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = prog.dir, prog.env, log, log
 	// Its own session keeps Ctrl-C from it, so that its owner chooses the order of shutdown.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: prog.user}
 	if !detached {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -106,6 +107,11 @@ func (s *Server) Stop() error { return s.end((*Process).Stop) }
 
 // Kill ends the server as a crash would.
 func (s *Server) Kill() error { return s.end((*Process).Kill) }
+
+// Remove ends a server that a test has added, and deletes its data.
+func (s *Server) Remove() error {
+	return errors.Join(s.end(func(p *Process) error { return p.id.end(p.abort) }), os.RemoveAll(s.Dir))
+}
 
 // Freeze suspends the server, so that its clients hang instead of failing.
 func (s *Server) Freeze() error { return s.each((*Process).Freeze) }

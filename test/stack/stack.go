@@ -21,6 +21,8 @@ type Options struct {
 	// Embedded selects the embedded broker, which needs no Java. The default is
 	// Apache Kafka.
 	Embedded bool
+	// Guarded gives Apache Kafka two further ports, with TLS, logins and ACLs.
+	Guarded bool
 	// Detached lets the servers outlive this process. By default they die with it.
 	Detached bool
 }
@@ -37,6 +39,10 @@ type Stack struct {
 	ClickHouseHTTPURL string
 	// PostgresBin is the directory of psql, pgbench and pg_recvlogical.
 	PostgresBin string
+
+	// With Options.Guarded, KafkaSASL takes logins over TLS, and KafkaMutualTLS client certificates from Authority.
+	KafkaSASL, KafkaMutualTLS string
+	Authority                 *Authority
 
 	Postgres, Kafka, ClickHouse *Server
 
