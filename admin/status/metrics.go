@@ -8,27 +8,27 @@ import (
 
 // gauge describes a metric. Each has the label pipeline, before its own.
 func gauge(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc("treeline_"+name, help, append([]string{"pipeline"}, labels...), nil)
+	return prometheus.NewDesc(name, help, append([]string{"pipeline"}, labels...), nil)
 }
 
 var (
-	readAtGauge    = gauge("status_timestamp_seconds", "When the pipeline's status was read.")
-	healthyGauge   = gauge("healthy", "1 if status finds no fault, else 0.")
-	problemsGauge  = gauge("problems", "Faults and warnings that stand, by the stage to blame.", "stage", "kind")
-	serverGauge    = gauge("server_up", "1 if the server answers, else 0.", "stage")
-	instancesGauge = gauge("instances", "Processes that are at work as the service.", "stage")
-	stateGauge     = gauge("state", "1, for the state that a table is in at a stage.", "stage", "table", "state")
-	lagGauge       = gauge("lag_seconds", "Time since the source's commit of the oldest change that the stage may not have passed on.", "stage", "table")
-	recordsGauge   = gauge("lag_records", "Records on the stage's input topics that it has not dealt with.", "stage", "table")
-	maxLagGauge    = gauge("max_lag_seconds", "The configuration's max_lag.")
-	loadedGauge    = gauge("load_rows", "Rows that the producer has read in a load that is under way.", "table")
-	loadGauge      = gauge("load_progress_ratio", "How far a load has come at a stage, by estimate.", "stage", "table")
-	replayGauge    = gauge("replay_progress_ratio", "How far a replay that is under way has come.", "table")
-	retainedGauge  = gauge("slot_retained_bytes", "WAL that the replication slot holds.")
-	headroomGauge  = gauge("slot_headroom_bytes", "WAL that may still be written before the slot is lost. Absent without a limit.")
-	setAsideGauge  = gauge("rows_set_aside", "Rows that could not be delivered.", "table")
-	inexactGauge   = gauge("inexact_values", "Values published with a stand-in since the table's last load began.", "table")
-	unplacedGauge  = gauge("rows_unplaced", "Rows of a view that are filed under 0/.", "table")
+	readAtGauge    = gauge("treeline_status_timestamp_seconds", "When the pipeline's status was read.")
+	healthyGauge   = gauge("treeline_healthy", "1 if status finds no fault, else 0.")
+	problemsGauge  = gauge("treeline_problems", "Faults and warnings that stand, by the stage to blame.", "stage", "kind")
+	serverGauge    = gauge("treeline_server_up", "1 if the server answers, else 0.", "stage")
+	instancesGauge = gauge("treeline_instances", "Processes that are at work as the service.", "stage")
+	stateGauge     = gauge("treeline_state", "1, for the state that a table is in at a stage.", "stage", "table", "state")
+	lagGauge       = gauge("treeline_lag_seconds", "Time since the source's commit of the oldest change that the stage may not have passed on.", "stage", "table")
+	recordsGauge   = gauge("treeline_lag_records", "Records on the stage's input topics that it has not dealt with.", "stage", "table")
+	maxLagGauge    = gauge("treeline_max_lag_seconds", "The configuration's max_lag.")
+	loadedGauge    = gauge("treeline_load_rows", "Rows that the producer has read in a load that is under way.", "table")
+	loadGauge      = gauge("treeline_load_progress_ratio", "How far a load has come at a stage, by estimate.", "stage", "table")
+	replayGauge    = gauge("treeline_replay_progress_ratio", "How far a replay that is under way has come.", "table")
+	retainedGauge  = gauge("treeline_slot_retained_bytes", "WAL that the replication slot holds.")
+	headroomGauge  = gauge("treeline_slot_headroom_bytes", "WAL that may still be written before the slot is lost. Absent without a limit.")
+	setAsideGauge  = gauge("treeline_rows_set_aside", "Rows that could not be delivered.", "table")
+	inexactGauge   = gauge("treeline_inexact_values", "Values published with a stand-in since the table's last load began.", "table")
+	unplacedGauge  = gauge("treeline_rows_unplaced", "Rows of a view that are filed under 0/.", "table")
 )
 
 // Describe implements prometheus.Collector. It names nothing, since the metrics come and go with what can be read.
