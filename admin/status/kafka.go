@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"treeline/pkg/control"
+	"treeline/pkg/service"
 	"treeline/pkg/tracking"
 )
 
@@ -49,11 +51,15 @@ func (o *Observer) readLog(ctx context.Context) (_ *log, err error) {
 	if _, l.reports, err = o.board.Read(ctx); err != nil {
 		return nil, err
 	}
-	if l.groups, err = o.readGroups(ctx); err != nil {
-		return nil, err
+	// The groups have no coordinator for a moment in a new cluster, and after a broker's restart.
+	for tries := 1; ; tries++ {
+		if l.groups, err = o.readGroups(ctx); err == nil {
+			l.views, err = o.readViews(ctx)
+		}
+		if err == nil || tries == 10 || service.Sleep(ctx, 300*time.Millisecond) != nil {
+			return &l, err
+		}
 	}
-	l.views, err = o.readViews(ctx)
-	return &l, err
 }
 
 func (o *Observer) readGroups(ctx context.Context) (map[Stage]group, error) {

@@ -155,7 +155,13 @@ func (r *Report) Faults() (n int) {
 
 // settled reports whether a later look could not improve on the report.
 func (r *Report) settled() bool {
-	return r.Healthy && !slices.ContainsFunc(r.Stages, func(s Step) bool { return orZero(s.LagSeconds) > 0 || orZero(s.LagRecords) > 0 })
+	return !slices.ContainsFunc(r.Problems, func(p Problem) bool { return p.Fault && p.Kind != setAsideKind && p.Kind != setupKind }) &&
+		!slices.ContainsFunc(r.Stages, func(s Step) bool { return orZero(s.LagSeconds) > 0 || orZero(s.LagRecords) > 0 })
+}
+
+// Blames reports whether one of the faults is the stage's.
+func (r *Report) Blames(stage Stage) bool {
+	return slices.ContainsFunc(r.Problems, func(p Problem) bool { return p.Fault && p.Stage == stage })
 }
 
 func orZero[T int | int64 | float64](n *T) T {

@@ -150,7 +150,8 @@ func count(n int64, noun string) string {
 }
 
 func duration(seconds float64) string {
-	return time.Duration(seconds * float64(time.Second)).Round(time.Second).String()
+	text := time.Duration(seconds * float64(time.Second)).Round(time.Second).String()
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(text)
 }
 
 func size(bytes int64) string {

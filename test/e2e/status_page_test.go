@@ -74,7 +74,7 @@ func TestStatusPage(t *testing.T) {
 	exports("monitor", `treeline_state{stage="consumer",state="loading",table="public.t"} 1`, `treeline_load_rows{table="public.t"} `)(p)
 
 	p.stop("consumer")
-	page.sees("#consumer.down")
+	page.sees("#consumer.down.fault")
 	page.sees("#problems", "no consumer is at work", "start treeline consumer")
 	page.holds("document.title.includes('1 fault') && document.getElementById('lost').hidden")
 
