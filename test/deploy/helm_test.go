@@ -192,6 +192,17 @@ func TestHelmDefaults(t *testing.T) {
 	}
 }
 
+func TestHelmGivesPlainValuesOnlyWhereTheyAreUsed(t *testing.T) {
+	r := render(t, "--set-string=defaults.env.KAFKA_BROKERS=kafka:9092,defaults.env.GOMAXPROCS=2")
+	for name := range needs {
+		t.Run(name, func(t *testing.T) {
+			if env := r.start(t, name).Env; env[0].Name != "GOMAXPROCS" || env[0].Value != "2" {
+				t.Errorf("a variable that the configuration does not name is missing from %+v", env)
+			}
+		})
+	}
+}
+
 func TestHelmGivesEachServiceOnlyItsOwnSecrets(t *testing.T) {
 	r := render(t, secure...)
 	if r["ConfigMap/treeline"].Data["treeline.yml"] != read(t, "testdata/secure.yml") {

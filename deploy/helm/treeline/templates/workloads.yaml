@@ -4,12 +4,15 @@
 {{- $labels := printf "%s\napp.kubernetes.io/component: %s" (include "treeline.labels" $) $name }}
 {{- $stateful := eq $name "enricher" }}
 {{- $config := include "treeline.config" $ | fromYaml }}
+{{- $allVariables := regexFindAll `\$\(\w+\)` (toJson $config) -1 }}
 {{- $tls := dict }}
 {{- range $section, $secret := $service.tls }}{{ if $secret }}{{ $_ := set $tls $section $secret }}{{ end }}{{ end }}
 {{- range get (include "treeline.foreign" $ | fromYaml) $name }}
 {{- $_ := unset $config . }}
 {{- $_ := unset $tls . }}
 {{- end }}
+{{- $variables := regexFindAll `\$\(\w+\)` (toJson $config) -1 | uniq }}
+{{- range $allVariables }}{{ if not (has . $variables) }}{{ $_ := unset $service.env (trimAll "$()" .) }}{{ end }}{{ end }}
 ---
 apiVersion: apps/v1
 kind: {{ $stateful | ternary "StatefulSet" "Deployment" }}
@@ -69,7 +72,7 @@ spec:
             {{- range $variable, $value := $service.env }}
             - {name: {{ quote $variable }}, value: {{ quote $value }}}
             {{- end }}
-            {{- range regexFindAll `\$\(\w+\)` (toJson $config) -1 | uniq }}
+            {{- range $variables }}
             {{- $variable := trimAll "$()" . }}
             {{- if not (hasKey $service.env $variable) }}
             - name: {{ quote $variable }}
