@@ -136,7 +136,7 @@ func (v *verdict) producer(t *Table) *Step {
 	case v.source != nil && v.source.producers == 0:
 		v.blame(s, down, "", absent(producerStage, whole))
 	case whole.Text != "" && !needsOperator(whole) && !s.advanced:
-		v.blame(s, stalled, "", v.failing(producerStage, whole, ""))
+		v.blame(s, stalled, "", failing(producerStage, whole))
 	case !known && s.advanced && s.LagSeconds != nil:
 		v.blame(s, stalled, t.Name, disowned(producerStage))
 	case known && table.Whole(): // its report is about to be withdrawn
@@ -193,7 +193,7 @@ func (v *verdict) enricher(view config.View, upstream *Step) *Step {
 	case upstream.State == loading: // it also reports that it waits for its inputs' first events
 		v.add(enricherStage, view.Name, heldUp(own))
 	case !s.advanced:
-		v.blame(s, stalled, view.Name, v.failing(enricherStage, own, ""))
+		v.blame(s, stalled, view.Name, failing(enricherStage, own))
 	}
 	return s
 }
@@ -239,7 +239,7 @@ func (v *verdict) consumer(t *Table, target config.Target, upstream *Step) *Step
 		v.blame(s, stalled, t.Name, reported(own))
 	case own.Text == "" || needsOperator(own) || s.advanced: // an error stays on the board until the next batch
 	case s.LagRecords == nil || *s.LagRecords > 0 || orZero(s.LagSeconds) > orZero(upstream.LagSeconds) && !upstream.State.holdsUp():
-		v.blame(s, stalled, t.Name, v.failing(consumerStage, own, target.Table))
+		v.blame(s, stalled, t.Name, failing(consumerStage, own))
 	}
 	return s
 }

@@ -220,17 +220,8 @@ func TestJudge(t *testing.T) {
 			changes: []change{always(consumerAt(replica, ago(3), 90)), says(control.Consumer, table, control.Report{Text: rowsIn + "code: 497, message: Not enough privileges"})},
 		},
 		{
-			name: "ClickHouse quotes a row", states: "streaming stalled streaming streaming", problems: "consumer/stalled", text: "ClickHouse's error 469 next:",
+			name: "ClickHouse quotes a row", states: "streaming stalled streaming streaming", problems: "consumer/stalled", text: "siphon_t: VIOLATED_CONSTRAINT next:",
 			changes: []change{always(consumerAt(replica, ago(3), 90)), says(control.Consumer, table, control.Report{Text: rowsIn + "code: 469, message: v = 'private';\nand more"})},
-		},
-		{
-			name: "a view holds on to a dropped column", states: "streaming stalled streaming streaming", problems: "consumer/broken_view", text: "reads it (db.mine)",
-			changes: []change{
-				always(consumerAt(replica, ago(3), 90)), says(control.Consumer, table, control.Report{Text: "change ClickHouse table siphon_t: code: 47, message: Unknown"}),
-				func(r *reading) {
-					r.userViews = []userView{{name: "db.mine", table: replica}, {name: "db.other", table: view}}
-				},
-			},
 		},
 		{name: "an error that has passed", changes: []change{consumerAt(replica, ago(3), 90), says(control.Consumer, table, control.Report{Text: "reset"})}, states: fine},
 

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
@@ -76,34 +79,34 @@ func disowned(stage Stage) Problem {
 var (
 	exception     = regexp.MustCompile(`(?s)code: (\d+), message: .*`)
 	pushingToView = regexp.MustCompile("(?s).*while pushing to view ((?:\\w+|`[^`]+`)\\.(?:\\w+|`[^`]+`))")
+	referencedBy  = regexp.MustCompile(`DROP column .* which is referenced by materialized view \[(.*)\]`)
 )
 
-// withoutValues cuts ClickHouse's own words from an error, since they may quote a row.
+// withoutValues puts the name of ClickHouse's error in place of its message, which may quote a row.
 func withoutValues(text string) string {
-	return exception.ReplaceAllString(text, "ClickHouse's error $1")
+	found := exception.FindStringSubmatch(text)
+	if found == nil {
+		return text
+	}
+	code, _ := strconv.Atoi(found[1]) // they are digits
+	return strings.TrimSuffix(text, found[0]) + proto.Error(code).String()
 }
 
-// failing is for a stage that is retrying after an error. The ClickHouse table is "" unless that stage is the consumer.
-func (v *verdict) failing(stage Stage, r control.Report, table string) Problem {
-	cause := withoutValues(r.Text)
-	var readers []string
-	for _, u := range v.userViews {
-		if u.table == table && !slices.Contains(readers, u.name) {
-			readers = append(readers, u.name)
-		}
-	}
+// failing is for a stage that is trying again after an error.
+func failing(stage Stage, r control.Report) Problem {
 	const mendView = "correct or drop the view (the consumer's log has ClickHouse's message); the consumer then goes on by itself"
-	switch view := pushingToView.FindStringSubmatch(r.Text); {
-	case view != nil:
-		return Problem{Kind: brokenViewKind, Cause: fmt.Sprintf("materialized view %s breaks inserts: %s", view[1], cause), Remedy: mendView}
-	case readers != nil && strings.Contains(r.Text, fmt.Sprintf("code: %d,", unknownIdentifier)):
-		return Problem{Kind: brokenViewKind, Cause: fmt.Sprintf("a column cannot be dropped while a materialized view reads it (%s): %s", strings.Join(readers, " or "), cause), Remedy: mendView}
-	case strings.Contains(r.Text, "code: 497,"):
+	switch cause, pushed, reader := withoutValues(r.Text), pushingToView.FindStringSubmatch(r.Text), referencedBy.FindStringSubmatch(r.Text); {
+	case pushed != nil:
+		return Problem{Kind: brokenViewKind, Cause: fmt.Sprintf("materialized view %s breaks inserts: %s", pushed[1], cause), Remedy: mendView}
+	case reader != nil:
+		return Problem{Kind: brokenViewKind, Cause: fmt.Sprintf("materialized view %s reads a column that has to be dropped: %s", reader[1], cause), Remedy: mendView}
+	case strings.HasSuffix(cause, proto.ErrAccessDenied.String()):
 		return Problem{Kind: setupKind, Cause: "the consumer's ClickHouse user lacks a grant: " + cause, Remedy: "run GRANT " + warehouse.Privileges + " on the database to that user"}
 	case strings.HasPrefix(cause, "gap: "):
 		return split(gapKind, cause, "")
+	default:
+		return split(stalledKind, cause, fmt.Sprintf("read the %s's log, and mend the cause; it keeps trying by itself", stage))
 	}
-	return split(stalledKind, cause, fmt.Sprintf("read the %s's log, and mend the cause; it keeps trying by itself", stage))
 }
 
 func lagging(s *Step, limit time.Duration) (State, Problem) {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"treeline/pkg/warehouse"
@@ -48,7 +49,7 @@ func readUserViews(ctx context.Context, db *warehouse.DB) ([]userView, error) {
 		}
 		types, err := resultTypes(ctx, db, view.Query)
 		if refusal, refused := errors.AsType[*clickhouse.Exception](err); refused {
-			v.dangling = refusal.Code == unknownIdentifier // otherwise it reads something that this user may not
+			v.dangling = proto.Error(refusal.Code) == proto.ErrUnknownIdentifier // otherwise it reads something that this user may not
 		} else if err != nil {
 			return nil, err
 		}
@@ -58,10 +59,7 @@ func readUserViews(ctx context.Context, db *warehouse.DB) ([]userView, error) {
 	return views, nil
 }
 
-const (
-	windowSetting     = "non_replicated_deduplication_window"
-	unknownIdentifier = 47
-)
+const windowSetting = "non_replicated_deduplication_window"
 
 // description is zero for a table that the user may not see.
 type description struct {
