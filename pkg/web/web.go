@@ -70,7 +70,9 @@ func Serve(ctx context.Context, log *slog.Logger, c config.HTTP, handler http.Ha
 	defer cancel()
 	_ = server.Shutdown(grace) // Close ends whatever has not finished
 	_ = server.Close()
-	<-ended
+	if err := <-ended; !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve HTTP on %s: %w", c.Listen, err)
+	}
 	return nil
 }
 

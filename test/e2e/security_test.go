@@ -323,6 +323,12 @@ func (g guarded) refusals() {
 			}
 		}
 	}
+	// A broker that just hangs up may be one that is going down, so the service would try again.
+	for says, changes := range map[string][]string{"is SASL missing?": {", sasl: {", "} #"}, "is TLS misconfigured": {servers.KafkaSASL, servers.KafkaBrokers}} {
+		if output := g.as("admin", 1, "check", changes...); !strings.Contains(output, says) {
+			g.Errorf("check does not say %q:\n%s", says, output)
+		}
+	}
 	// One service's login does not do for another's work.
 	for _, c := range []struct{ service, who, says string }{{"enricher", "producer", "join group"}, {"consumer", "monitor", "GRANT"}, {"producer", "admin", "the ACLs"}} {
 		if output := g.as(c.who, 1, c.service); !strings.Contains(output, c.says) {
