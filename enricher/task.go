@@ -185,13 +185,10 @@ func (t task) feed(ctx context.Context, e *engine.Engine, state *changelog, topi
 // mend carries out the view's repairs. It follows a check, which has read the board.
 func (t task) mend(ctx context.Context, e *engine.Engine, state *changelog) error {
 	repairs, err := t.Board.Repairs(t.view.Name)
-	if err != nil {
+	if err != nil || !e.Bound() {
 		return err
 	}
 	for _, r := range repairs {
-		if !e.Bound() {
-			break
-		}
 		for _, row := range r.Rows {
 			e.Repair(row, r.At)
 		}

@@ -67,19 +67,15 @@ func (v *verifier) repair(ctx context.Context, r *result) {
 // blocked reports whether a view's namespaces or links have rows set aside. No rebuilding would then make it equal.
 func (v *verifier) blocked(ctx context.Context, r *result) bool {
 	checkpoint, err := control.ReadCheckpoint(ctx, v.checkpoint)
-	if r.err = err; err != nil || !r.View {
-		return err != nil
+	if r.err = err; err != nil {
+		return true
 	}
-	for _, name := range inputs(v.Config, r.Target) {
-		if t := checkpoint.Tables[name.String()]; t != nil && t.SetAside > 0 && placesRows(v.Config, viewOf(v.Config, r.Target), name) {
+	for _, name := range inputs(v.Config, r.Target)[1:] {
+		if t := checkpoint.Tables[name.String()]; t != nil && t.SetAside > 0 {
 			r.err = fmt.Errorf("its paths or arrays depend on rows of table %s that are set aside; `treeline wait` gives the cause and the remedy for each", name)
 		}
 	}
 	return r.err != nil
-}
-
-func placesRows(c *config.Config, view config.View, table config.TableName) bool {
-	return table != view.Table || table == c.Hierarchy.Table
 }
 
 // confirm compares the rows that differed again, or the whole target if they are not all known.

@@ -181,15 +181,20 @@ func (v *verifier) await(ctx context.Context, targets ...config.Target) error {
 		return err
 	}
 	for last := v.headway(ctx, targets); ; {
-		limited, cancel := context.WithTimeoutCause(ctx, v.Patience, fmt.Errorf("the pipeline has made no headway for %s", v.Patience))
+		patience := v.Patience
+		if v.stalled { // or a stopped pipeline would cost the whole time for each table
+			patience = min(patience, 10*time.Second)
+		}
+		limited, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the pipeline has made no headway for %s", patience))
 		err := v.Await(limited, v.db, targets, now)
 		timedOut := limited.Err() != nil && ctx.Err() == nil
 		if cancel(); err == nil || !timedOut {
+			v.stalled = false
 			return err
 		}
 		before := last
-		if last = v.headway(ctx, targets); last == before {
-			v.Patience = min(v.Patience, 5*time.Second) // or a stopped pipeline would cost the whole time for each table
+		last = v.headway(ctx, targets)
+		if v.stalled = last == before; v.stalled {
 			return err
 		}
 	}

@@ -33,6 +33,8 @@ type verifier struct {
 	source     source
 	db         *warehouse.DB
 	checkpoint *kafka.Map
+	// stalled says that the last wait for the pipeline was in vain.
+	stalled bool
 }
 
 func open(a admin.Admin, o Options) (*verifier, error) {
