@@ -84,6 +84,9 @@ type history struct {
 	last *look
 	// steady counts the last rounds in a row that spoke for a difference, and unsteady all others.
 	steady, unsteady int
+	// kind and places say how the row differs, once it does. They leave out what may be on its way.
+	kind   kind
+	places []int
 }
 
 const (
@@ -111,7 +114,8 @@ func (h *history) judge(now look, own int) verdict {
 		return agrees
 	}
 	if len(now.have) > 1 && len(last.have) > 1 {
-		return differs // a move is whole, so however the row changes it is never there twice
+		h.kind = k // a move is whole, so however the row changes it is never there twice
+		return differs
 	}
 
 	ownValues := places != nil && places[0] < own
@@ -127,10 +131,13 @@ func (h *history) judge(now look, own int) verdict {
 		return undecided
 	}
 	proved := k == extra || sameSource && now.want.witnessed && (!derived || k == stalePath && now.want.path != view.Nowhere)
-	if h.steady++; proved || h.steady == doubtfulRounds {
-		return differs
+	if h.steady++; !proved && h.steady < doubtfulRounds {
+		return undecided
 	}
-	return undecided
+	if h.kind, h.places = k, places; ownValues && !now.want.same(last.want, own, true) {
+		h.kind, h.places = wrongValues, slices.DeleteFunc(places, func(i int) bool { return i >= own })
+	}
+	return differs
 }
 
 // same compares the row's own values, and if asked its path and arrays too.

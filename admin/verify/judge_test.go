@@ -1,6 +1,9 @@
 package verify
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 // The rows below have one column of their own and one array.
 func have(value, array uint64, path string, version int64) []stored {
@@ -48,5 +51,13 @@ func TestJudge(t *testing.T) {
 		if got != c.verdict || looks != c.looks {
 			t.Errorf("%s: verdict %d after %d looks, want %d after %d", name, got, looks, c.verdict, c.looks)
 		}
+	}
+}
+
+func TestJudgeNamesNothingThatIsOnItsWay(t *testing.T) {
+	var h history
+	h.judge(look{have(2, 1, "a/", 1), want(1, 2, "b/", 1, 1)}, 1)
+	if got := h.judge(look{have(2, 1, "a/", 1), want(1, 3, "c/", 1, 2)}, 1); got != differs || h.kind != wrongValues || !slices.Equal(h.places, []int{0}) {
+		t.Fatalf("verdict %d, kind %d, places %v", got, h.kind, h.places)
 	}
 }

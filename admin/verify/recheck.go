@@ -62,12 +62,11 @@ func (v *verifier) follow(ctx context.Context, s *subject, keys []key) (differen
 			return nil, 0, err
 		}
 		for k, h := range cases {
-			now := look{have: have[k], want: want[k]}
-			switch h.judge(now, len(s.places)) {
+			switch h.judge(look{have: have[k], want: want[k]}, len(s.places)) {
 			case undecided:
 				continue
 			case differs:
-				differences = append(differences, s.describe(k, now))
+				differences = append(differences, s.describe(k, h))
 			case keepsChanging:
 				changing++
 			}
@@ -130,12 +129,10 @@ func (v *verifier) readExpected(ctx context.Context, s *subject, keys []key) (ma
 	return found, nil
 }
 
-func (s *subject) describe(k key, l look) difference {
-	d := difference{key: k, name: k.name(s.key())}
-	var places []int
-	d.kind, places = l.contrast()
+func (s *subject) describe(k key, h *history) difference {
+	d, l := difference{key: k, name: k.name(s.key()), kind: h.kind}, h.last
 	columns := slices.Concat(s.own.Columns, s.arrays)
-	for _, i := range places {
+	for _, i := range h.places {
 		d.columns = append(d.columns, columns[i].Name)
 	}
 	if l.want != nil && l.want.setAside {

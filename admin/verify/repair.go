@@ -34,17 +34,30 @@ func (v *verifier) remedies(r *result) []remedy {
 		remedy{"taking a snapshot", func(ctx context.Context, _ *result) error { return v.Snapshot(ctx, names, 0) }, false})
 }
 
+// repairAll takes the tables first: a view can be no better than what it is made from.
+func (v *verifier) repairAll(ctx context.Context, results []*result) {
+	repaired := map[string]bool{}
+	for _, views := range []bool{false, true} {
+		for _, r := range results {
+			if r.View == views && r.mendable() {
+				v.repair(ctx, r, slices.ContainsFunc(inputs(v.Config, r.Target), func(table config.TableName) bool { return repaired[table.String()] }))
+				repaired[r.Name] = true
+			}
+		}
+	}
+}
+
 // repair applies one remedy after another, until no row differs. It leaves in r what still does.
-func (v *verifier) repair(ctx context.Context, r *result) {
+func (v *verifier) repair(ctx context.Context, r *result, afterInputs bool) {
 	found := r.differing()
-	if r.View { // the repair of its tables may have mended it
+	if afterInputs { // their repair may have mended it
 		v.confirm(ctx, r)
 	}
-	for _, step := range v.remedies(r) {
+	for i, step := range v.remedies(r) {
 		if !r.mendable() || step.byKey && r.unchecked > 0 {
 			continue
 		}
-		if !step.byKey && v.blocked(ctx, r) {
+		if i > 0 && v.blocked(ctx, r) {
 			break
 		}
 		_, _ = fmt.Fprintf(v.Out, "%s: %d rows differ; %s\n", r.Name, r.differing(), step.doing)

@@ -75,14 +75,7 @@ func Run(ctx context.Context, a admin.Admin, names []string, o Options) error {
 		results = append(results, found...)
 	}
 	if o.Repair {
-		// Tables first: a view can be no better than what it is made from.
-		for _, views := range []bool{false, true} {
-			for _, r := range results {
-				if r.View == views && r.mendable() {
-					v.repair(ctx, r)
-				}
-			}
-		}
+		v.repairAll(ctx, results)
 	}
 	return conclusion(results, o.Repair)
 }

@@ -131,11 +131,11 @@ func TestVerifyEscalates(t *testing.T) {
 			forge, mends("items", ": missing", "reading the rows of public.t again", "items: 1 rows mended"),
 		),
 		{
-			name: "not while a link is set aside", before: tree + "ALTER TABLE links ADD note text", settings: "max_row_bytes: 1024" + treeSettings(byIDs), compare: sameViews,
-			steps: []step{rereading(1,
-				sql("UPDATE links SET label = 7, note = repeat('n', 2000) WHERE label = 6"),
-				fails("verify --repair items", "id=2: differs in labels", "depend on rows of table public.links that are set aside"), sql("UPDATE links SET note = ''"),
-			), chIs("SELECT countIf(comment LIKE '%replay%') FROM system.tables WHERE database = '{name}'", "0")},
+			name: "not while a namespace is set aside", before: tree + "ALTER TABLE namespaces ADD note text", settings: "max_row_bytes: 1024" + treeSettings(byIDs), compare: sameViews,
+			steps: []step{withoutReload(
+				sql("UPDATE namespaces SET traversal_ids = '{2,100}', note = repeat('n', 2000) WHERE id = 100"),
+				fails("verify --repair items", "1000 differ", "id=4: under a stale path", "depend on rows of table public.namespaces that are set aside"), sql("UPDATE namespaces SET note = ''"),
+			)},
 		},
 		{
 			name: "to a replay, for a future version and a key that cannot be", before: "CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TABLE t (m mood PRIMARY KEY, v text); INSERT INTO t VALUES ('sad'), ('glad')",
