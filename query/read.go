@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"connectrpc.com/connect"
 	"github.com/ClickHouse/ch-go/proto"
@@ -75,7 +76,7 @@ func (s *Service) explain(ctx context.Context, err error) error {
 		return err
 	case errors.Is(ctx.Err(), context.Canceled):
 		return ctx.Err()
-	case code == proto.ErrTimeoutExceeded, code == proto.ErrTooSlow, ctx.Err() != nil, errors.Is(err, context.DeadlineExceeded):
+	case code == proto.ErrTimeoutExceeded, code == proto.ErrTooSlow, ctx.Err() != nil, errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
 		return refuse(connect.CodeDeadlineExceeded, "the query ran out of time; narrow it, or raise api.timeout, now %s", s.config.API.Timeout)
 	case code == proto.ErrMemoryLimitExceeded:
 		return refuse(connect.CodeResourceExhausted, "the query ran out of memory; narrow it, or raise api.max_memory_bytes, now %d", s.config.API.MaxMemoryBytes)

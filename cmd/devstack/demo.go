@@ -62,6 +62,7 @@ type demo struct {
 	servers  *stack.Stack
 	postgres *pgx.Conn
 	pipeline *stack.Process
+	url      string // of the API and the status page
 }
 
 func (d *demo) configFile() string    { return filepath.Join(d.servers.Dir, "treeline.yml") }
@@ -78,7 +79,7 @@ func (d *demo) play(ctx context.Context) error {
 	if err := d.replicateUnderLoad(ctx); err != nil {
 		return err
 	}
-	if err := compareAnswers(ctx, d.postgres, d.clickHouseURL()); err != nil {
+	if err := compareAnswers(ctx, d.postgres, d.url); err != nil {
 		return err
 	}
 	if d.Keep {
@@ -135,7 +136,7 @@ func (d *demo) replicateUnderLoad(ctx context.Context) error {
 	stopWriting := func() error { cancel(); return load.Wait() }
 	defer func() { _ = stopWriting() }()
 
-	if err := step(ctx, "Copying it to ClickHouse with treeline run, while it is written to", d.startPipeline); err != nil {
+	if err := step(ctx, "Copying it to ClickHouse with treeline run and the GitLab preset, while it is written to", d.startPipeline); err != nil {
 		return err
 	}
 	var group, issues int64
@@ -157,11 +158,15 @@ func (d *demo) replicateUnderLoad(ctx context.Context) error {
 
 func (d *demo) startPipeline(ctx context.Context) (err error) {
 	s := d.servers
-	config := gitlab.Config(demoName, s.PostgresURL, s.KafkaBrokers, d.clickHouseURL(), filepath.Join(s.Dir, "state"))
+	config := gitlab.PresetConfig(demoName, s.PostgresURL, s.KafkaBrokers, d.clickHouseURL(), filepath.Join(s.Dir, "state"))
 	if err := os.WriteFile(d.configFile(), []byte(config), 0o644); err != nil {
 		return err
 	}
 	if d.pipeline, err = stack.Launch(d.Treeline, d.logFile(), "run", "-c", d.configFile()); err != nil {
+		return err
+	}
+	address, err := d.pipeline.Address(ctx)
+	if d.url = "http://" + address; err != nil {
 		return err
 	}
 	return d.awaitPipeline(ctx)
@@ -174,12 +179,14 @@ func (d *demo) awaitPipeline(ctx context.Context) error {
 func (d *demo) keepRunning(ctx context.Context) error {
 	fmt.Printf(`
 Everything keeps running until Ctrl-C. Change a row and see it arrive:
-  PostgreSQL  psql %s
+  Status      %[7]s/
+  API         curl %[7]s/treeline.v1.QueryService/Count --json '{"view": "hierarchy_issues", "path": "1/9970/", "viewer": {"user_id": "2"}}'
+  PostgreSQL  psql %[1]s
   ClickHouse  curl '%s/?database=%s' -d 'SELECT count() FROM hierarchy_issues FINAL'
   Kafka       %s
   Treeline    %s wait -c %s
-  Its log     %s
-`, d.servers.PostgresURL, d.servers.ClickHouseHTTPURL, demoName, d.servers.KafkaBrokers, d.Treeline, d.configFile(), d.logFile())
+  Its log     %[8]s
+`, d.servers.PostgresURL, d.servers.ClickHouseHTTPURL, demoName, d.servers.KafkaBrokers, d.Treeline, d.configFile(), d.url, d.logFile())
 	select {
 	case <-ctx.Done():
 		return nil

@@ -17,7 +17,7 @@ const (
 
 // BenchmarkBacklog times a stopped pipeline from its start until a backlog of
 // issues is readable in ClickHouse, view included. The yardstick is pg_recvlogical,
-// which reads the same WAL and throws it away.
+// which reads the same WAL and throws it away. Then it times a replay of the same rows.
 func BenchmarkBacklog(b *testing.B) {
 	r := newRig(b, gitlab.Config)
 	pipeline := r.launch("run")
@@ -31,12 +31,16 @@ func BenchmarkBacklog(b *testing.B) {
 	pipeline = r.launch("run")
 	r.wait(pipeline)
 	elapsed := time.Since(start)
-	r.must(pipeline.Stop())
+	check := func() {
+		r.checkIssues("siphon_issues", r.rows, description)
+		r.checkIssues("hierarchy_issues", r.rows, path)
+	}
+	check()
+	replay := r.timeReplay()
+	check()
 
-	r.checkIssues("siphon_issues", r.rows, description)
-	r.checkIssues("hierarchy_issues", r.rows, path)
-
-	b.Logf("%d issues: pg_recvlogical %.1f s, treeline %.1f s", r.rows, yardstick.Seconds(), elapsed.Seconds())
+	b.Logf("%d issues: pg_recvlogical %.1f s, treeline %.1f s, replay %.1f s", r.rows, yardstick.Seconds(), elapsed.Seconds(), replay.Seconds())
+	b.ReportMetric(elapsed.Seconds()/replay.Seconds(), "replay/treeline")
 	b.ReportMetric(float64(r.rows)/yardstick.Seconds(), "pg_recvlogical-rows/s")
 	b.ReportMetric(float64(r.rows)/elapsed.Seconds(), "treeline-rows/s")
 	b.ReportMetric(yardstick.Seconds()/elapsed.Seconds(), "treeline/pg_recvlogical")

@@ -137,7 +137,17 @@ func (p *pipeline) equalTables(tables ...string) {
 // audit starts an append-only materialized view of some of a table's columns, as a user would.
 func (p *pipeline) audit(table, columns string) {
 	p.Helper()
-	query := "SELECT " + columns + " FROM {name}." + table
-	p.ch("CREATE TABLE {name}.audit_" + table + " ENGINE = MergeTree ORDER BY () SETTINGS non_replicated_deduplication_window = 1000 EMPTY AS " + query)
-	p.ch("CREATE MATERIALIZED VIEW {name}.auditor_" + table + " TO {name}.audit_" + table + " AS " + query)
+	attach := func(database string) step {
+		query := "SELECT " + columns + " FROM " + database + "." + table
+		return all(
+			ch("CREATE TABLE "+database+".audit_"+table+" ENGINE = MergeTree ORDER BY () SETTINGS non_replicated_deduplication_window = 1000 EMPTY AS "+query),
+			ch("CREATE MATERIALIZED VIEW "+database+".auditor_"+table+" TO "+database+".audit_"+table+" AS "+query),
+		)
+	}
+	if p.shards == nil {
+		attach("{name}")(p)
+		return
+	}
+	onBoth(attach("{name}_local"))(p)
+	p.ch("CREATE TABLE {name}.audit_" + table + " AS {name}_local.audit_" + table + " ENGINE = Distributed(pair, {name}_local, audit_" + table + ")")
 }

@@ -22,6 +22,8 @@ type scenario struct {
 	services string
 	// database holds options for CREATE DATABASE.
 	database string
+	// prepare runs before the configuration is written.
+	prepare step
 }
 
 type step func(*pipeline)
@@ -38,6 +40,9 @@ func (s scenario) run(t *testing.T) {
 		p.in(application, tableT)
 	}
 	p.in(application, s.before)
+	if s.prepare != nil {
+		s.prepare(p)
+	}
 	p.configure(cmp.Or(s.settings, justT))
 	if s.compare == nil {
 		s.compare = tables("t")
