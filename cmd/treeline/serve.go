@@ -25,6 +25,9 @@ import (
 // serve runs one service, or all of them, until ctx ends or one fails for good.
 func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger) error {
 	c, mux := a.Config, http.NewServeMux()
+	if err := c.Need(config.HTTPSystem); err != nil {
+		return err
+	}
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.Handle("GET /metrics", promhttp.Handler())
 	services := map[string]func(context.Context) error{}

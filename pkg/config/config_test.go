@@ -124,7 +124,7 @@ kafka:
 tables:
   - name: ${TABLE}
     exclude: [a, "${KIND}", "col${N}"]`)
-	equal(t, c.Postgres.URL, "postgres://u:"+password+"@h/$db")
+	equal(t, c.Postgres.URL, "postgres://u:p:%20%23%27%22%7Ba%7D%2C%20%24%7BN%7D@h/$db")
 	equal(t, c.Kafka, Kafka{Brokers: []string{"a:1", "b:2", "c:7"}, Partitions: 7, ReplicationFactor: -1})
 	equal(t, c.Tables, []Table{{Name: TableName{"sales", "orders"}, Exclude: []ColumnName{"a", "null", "col7"}}})
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"regexp"
 	"strings"
@@ -100,6 +101,8 @@ var (
 	guardSection = regexp.MustCompile(`^\$\.(kafka|clickhouse|http)\.(tls|sasl)$`)
 	// credential matches the values that only a command which uses their system has to have.
 	credential = regexp.MustCompile(`^\$\.(postgres\.|clickhouse\.|kafka\.(brokers|schema_registry|tls|sasl)|http\.tokens)`)
+	urlLogin   = regexp.MustCompile(`^(postgres|postgresql|clickhouse|tcp|https?)://[^/@]*@`)
+	notInLogin = regexp.MustCompile(`%[0-9A-Fa-f]{2}|[^\w:.~-]`)
 	secretKey  = regexp.MustCompile(`\b(password|tokens):`)
 )
 
@@ -108,12 +111,15 @@ func hide(match []byte) []byte { return fmt.Appendf(nil, "%s%x%[1]s", mask, matc
 // expand works on parsed values, so that a password with YAML's punctuation stays one value.
 func (c *Config) expand(node *ast.StringNode) error {
 	var missing error
-	node.Value = masked.ReplaceAllStringFunc(node.Value, func(hidden string) string {
+	fill := func(hidden string) string {
 		name, _ := hex.DecodeString(strings.Trim(hidden, mask))
 		value, err := lookUp(string(name))
 		missing = cmp.Or(missing, err)
 		return value
-	})
+	}
+	login := urlLogin.FindString(node.Value)
+	node.Value = masked.ReplaceAllStringFunc(login, func(hidden string) string { return percentEncode(fill(hidden)) }) +
+		masked.ReplaceAllStringFunc(node.Value[len(login):], fill)
 	if missing == nil {
 		return nil
 	}
@@ -125,6 +131,16 @@ func (c *Config) expand(node *ast.StringNode) error {
 	system, _, _ := strings.Cut(key, ".")
 	c.unset[System(system)] = errors.Join(c.unset[System(system)], missing)
 	return nil
+}
+
+// percentEncode makes a user or a password fit for a URL. What is encoded already stays as it is.
+func percentEncode(value string) string {
+	return notInLogin.ReplaceAllStringFunc(value, func(odd string) string {
+		if len(odd) == 3 && odd[0] == '%' {
+			return odd
+		}
+		return strings.ReplaceAll(url.QueryEscape(odd), "+", "%20")
+	})
 }
 
 // lookUp returns a variable's value, or a file's text without the line break that editors and echo add.

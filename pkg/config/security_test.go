@@ -1,6 +1,7 @@
 package config
 
 import (
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -78,5 +79,18 @@ func TestUnusableTLSFiles(t *testing.T) {
 		if _, err := files.Load("kafka.tls"); !IsInvalid(err) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestOddPasswordsInURLs(t *testing.T) {
+	for value, want := range map[string]string{"a/b@c?d#e+ é:100%": "a/b@c?d#e+ é:100%", "encoded%40already": "encoded@already"} {
+		t.Setenv("PASSWORD", value)
+		t.Setenv("REST", "h:9000/db?secure=true")
+		u, err := url.Parse(parse(t, oneTable+"clickhouse:\n  url: clickhouse://u:${PASSWORD}@${REST}").ClickHouse.URL)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, _ := u.User.Password()
+		equal(t, []string{got, u.Host, u.RawQuery}, []string{want, "h:9000", "secure=true"})
 	}
 }

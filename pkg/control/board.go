@@ -72,7 +72,7 @@ type Board struct {
 	topic   string
 	mu      sync.Mutex
 	records *kafka.Map
-	cleared sync.Map // the Subjects that are known to have no report
+	cleared sync.Map // when each Subject's report was last withdrawn
 }
 
 // NewBoard connects on first use.
@@ -130,12 +130,13 @@ func (b *Board) Report(ctx context.Context, about Subject, r Report) error {
 		}
 		return b.put(ctx, key, value)
 	}
-	if _, already := b.cleared.Load(about); already {
+	// A former owner that wakes may report after we have withdrawn, so withdraw again now and then.
+	if at, already := b.cleared.Load(about); already && time.Since(at.(time.Time)) < time.Minute {
 		return nil
 	}
 	err := b.put(ctx, key, nil)
 	if err == nil {
-		b.cleared.Store(about, true)
+		b.cleared.Store(about, time.Now())
 	}
 	return err
 }

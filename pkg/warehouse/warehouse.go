@@ -111,8 +111,11 @@ func (db *DB) Explain(err error) error {
 	case unknownSetting:
 		return service.Fatal(fmt.Errorf("ClickHouse at %s lacks a setting (%w); correct it in clickhouse.url, or upgrade to 26.7 or later", db.address, err))
 	case accessDenied:
-		return service.Fatal(fmt.Errorf("ClickHouse at %s: %w; run GRANT %s ON %s.* TO the user of clickhouse.url", db.address, err, Privileges, Quote(db.Database)))
+		return service.Fatal(fmt.Errorf("ClickHouse at %s: %w; GRANT that TO the user of clickhouse.url; docs/security.md lists what each service needs", db.address, err))
 	case 0:
+		if remedy := config.TLSRemedy(err, "clickhouse.tls.ca", "clickhouse.tls.cert"); remedy != "" {
+			return service.Fatal(fmt.Errorf("reach ClickHouse at %s: %w; %s", db.address, err, remedy))
+		}
 		if err != nil {
 			return fmt.Errorf("reach ClickHouse at %s: %w; check clickhouse.url and that the server is up", db.address, err)
 		}

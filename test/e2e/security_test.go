@@ -31,7 +31,7 @@ import (
 // Every password and token here has this word, and no output may.
 const hush = "hush"
 
-func password(who string) string { return hush + "-" + who }
+func password(who string) string { return hush + "/@#? %+é-" + who }
 
 // The roles are those of docs/security.md. Between them they use every way into Kafka.
 var roles = map[string]struct {
@@ -195,7 +195,7 @@ func forward(client net.Conn, address string) {
 // configureRole writes a role's configuration. For the systems that it has no business with, it names secrets that do not exist.
 func (g guarded) configureRole(who string) {
 	role := roles[who]
-	postgres, kafka, clickhouse := "{url: ${UNSET}}", "{brokers: [${UNSET}], sasl: {password: ${file:/absent}}}", "{url: ${file:/absent}, tls: {cert: /absent, key: /absent}}"
+	postgres, kafka, clickhouse := "{url: ${UNSET}}", "{brokers: [${UNSET}], sasl: {password: ${file:/absent}}}", "{url: 'clickhouse://127.0.0.1:1', tls: {cert: /absent, key: /absent}}"
 	section := func(files config.TLS) string {
 		return fmt.Sprintf("tls: {ca: %s, cert: %s, key: %s}", files.CA, files.Cert, files.Key)
 	}
@@ -315,6 +315,7 @@ func (g guarded) refusals() {
 		{"enricher", "set kafka.tls.cert", mutual(g.stranger)},
 		{"enricher", "takes no login", []string{servers.KafkaSASL + `"], tls: {ca: ` + ca + "}", servers.KafkaBrokers + `"]`}},
 		{"consumer", "the ACLs", mutual(g.issue("nobody"))},
+		{"consumer", "set clickhouse.tls.ca", []string{"', tls: {ca: " + ca, "', tls: {ca: " + g.stranger.CA}},
 		{"consumer", "refused the user or the password", secretOf("clickhouse")},
 	} {
 		for _, command := range []string{c.service, "check"} {
