@@ -206,7 +206,7 @@ func (s *sink) closeReplay() {
 		return
 	}
 	if s.replay.stop(); s.replay.chased != nil {
-		<-s.replay.chased
+		_ = <-s.replay.chased // it ends for having been stopped
 	}
 	s.replay.twin.feed.Close()
 	s.replay = nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -76,7 +77,7 @@ func (s *sink) insertOnce(ctx context.Context, b *batch) error {
 			*b.block = block{} // each column can go as soon as the driver has its copy
 		}
 		if err := s.insert(ctx, native, rows, token); err != nil {
-			return fmt.Errorf("insert into ClickHouse table %s: %w", s.table.Name, err)
+			return fmt.Errorf("insert into ClickHouse table %s: %w", s.table.Name, withoutValues(err))
 		}
 		if b.repeat == nil {
 			return nil
@@ -90,6 +91,21 @@ func (s *sink) insertOnce(ctx context.Context, b *batch) error {
 			return fmt.Errorf("ClickHouse table %s accepts rows but does not show them; remove any TTL or row policy that hides them", s.table.Name)
 		}
 	}
+}
+
+var pushingToView = regexp.MustCompile("(?s).*(while pushing to view (?:\\w+|`[^`]+`)\\.(?:\\w+|`[^`]+`))")
+
+// withoutValues hides the message of a refused insert, unless it is about the server. A user's view or constraint may quote the row.
+func withoutValues(err error) error {
+	refusal, ok := errors.AsType[*clickhouse.Exception](err)
+	if !ok || slices.Contains([]proto.Error{proto.ErrTooManyParts, proto.ErrMemoryLimitExceeded, proto.ErrNotEnoughSpace, proto.ErrAccessDenied}, proto.Error(refusal.Code)) {
+		return err
+	}
+	message := proto.Error(refusal.Code).String()
+	if view := pushingToView.FindStringSubmatch(refusal.Message); view != nil {
+		message += " " + view[1]
+	}
+	return &clickhouse.Exception{Code: refusal.Code, Message: message + "; ClickHouse's system.query_log has the rest"}
 }
 
 const (
@@ -142,7 +158,7 @@ func (s *sink) sweep(ctx context.Context, b *batch) error {
 			SETTINGS use_skip_indexes_if_final = 1, use_skip_indexes_if_final_exact_mode = 1`,
 			s.db.Name(s.table.Name), key, s.layout.version, s.layout.deleted, column.Partition, before, s.partitions[i])
 		if err := s.db.Exec(unchecked(ctx), sql); err != nil {
-			return fmt.Errorf("sweep ClickHouse table %s: %w", s.table.Name, err)
+			return fmt.Errorf("sweep ClickHouse table %s: %w", s.table.Name, withoutValues(err))
 		}
 	}
 	return nil

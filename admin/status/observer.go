@@ -50,8 +50,10 @@ type Observer struct {
 // Open connects on first use.
 func Open(c *config.Config) (o *Observer, err error) {
 	o = &Observer{config: c, turns: map[config.System]chan struct{}{}}
+	certificates := map[config.System]*config.TLS{config.KafkaSystem: c.Kafka.TLS, config.ClickHouseSystem: c.ClickHouse.TLS}
 	for _, system := range systems {
-		if c.Need(system) == nil {
+		// A service is given no certificate for a system that it does without.
+		if _, err := certificates[system].Load(string(system)); err == nil && c.Need(system) == nil {
 			o.turns[system] = make(chan struct{}, 1)
 		}
 	}

@@ -94,7 +94,7 @@ func withoutValues(text string) string {
 
 // failing is for a stage that is trying again after an error.
 func failing(stage Stage, r control.Report) Problem {
-	const mendView = "correct or drop the view (the consumer's log has ClickHouse's message); the consumer then goes on by itself"
+	const mendView = "correct or drop the view (ClickHouse's system.query_log has its message); the consumer then goes on by itself"
 	switch cause, pushed, reader := withoutValues(r.Text), pushingToView.FindStringSubmatch(r.Text), referencedBy.FindStringSubmatch(r.Text); {
 	case pushed != nil:
 		return Problem{Kind: brokenViewKind, Cause: fmt.Sprintf("materialized view %s breaks inserts: %s", pushed[1], cause), Remedy: mendView}
