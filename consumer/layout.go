@@ -32,10 +32,11 @@ type layout struct {
 	fields           []field
 	key              []string
 	version, deleted string
+	view             bool
 }
 
 func newLayout(s *event.Schema, view bool) layout {
-	l := layout{version: column.TableVersion, deleted: column.TableDeleted}
+	l := layout{version: column.TableVersion, deleted: column.TableDeleted, view: view}
 	if view {
 		l.version, l.deleted = column.ViewVersion, column.ViewDeleted
 	}
@@ -112,6 +113,9 @@ func engine(replicated bool) string {
 
 func (l layout) create(name string, t warehouse.Table, on storage, existing map[string]field) string {
 	settings := tableSettings
+	if l.view { // a page reads a granule for each of its rows, so this keeps its memory the same for wide ones
+		settings += ", index_granularity_bytes = 1048576"
+	}
 	if on.replicated {
 		settings += ", replicated_deduplication_window = 1000, replicated_deduplication_window_seconds = 604800"
 	}

@@ -66,16 +66,8 @@ func (s *selection) page(r *pb.ListRequest) (p *page, err error) {
 	texts := column.Type{Array: true}
 	cells = append(cells, cellOf(texts, "mapKeys("+column.Inexact+")"), cellOf(texts, "mapValues("+column.Inexact+")"))
 
-	// The page's keys are found first, from narrow columns. The others are read for those rows alone.
-	identity := []string{column.ViewVersion}
-	for _, c := range s.columns {
-		if c.Key > 0 {
-			identity = append(identity, warehouse.Quote(c.Name))
-		}
-	}
-	key, ordered := strings.Join(identity, ", "), " ORDER BY "+strings.Join(order, ", ")
-	p.sql = fmt.Sprintf("SELECT [%s] FROM %s PREWHERE (%s) IN (SELECT %[3]s%s%s LIMIT %d)%[5]s",
-		strings.Join(cells, ", "), warehouse.Quote(s.view), key, s.from("", after...), ordered, p.limit+1)
+	// ClickHouse finds the page's rows by the narrow columns first, and reads the others for those rows alone.
+	p.sql = fmt.Sprintf("SELECT [%s]%s ORDER BY %s LIMIT %d", strings.Join(cells, ", "), s.from("", after...), strings.Join(order, ", "), p.limit+1)
 	return p, nil
 }
 

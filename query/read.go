@@ -21,8 +21,9 @@ func (s *Service) settings() clickhouse.Settings {
 	settings := clickhouse.Settings{
 		// Every table is deduplicated, also those in a rule, and a condition never meets an old version.
 		"final": 1, "use_skip_indexes_if_final_exact_mode": 1,
-		// Both steps of a page see the same parts.
-		"enable_shared_storage_snapshot_in_query": 1,
+		"query_plan_optimize_lazy_materialization": 1, "query_plan_max_limit_for_lazy_materialization": maxLimit + 1,
+		// Sorting a rule's large sets for the primary index costs more than it saves.
+		"use_index_for_in_with_subqueries_max_values": 2000,
 		// On a cluster a rule's subqueries read all shards, not each shard's own part.
 		"distributed_product_mode": "global",
 		"use_query_cache":          0, "transform_null_in": 0, "limit": 0, "offset": 0, "empty_result_for_aggregation_by_empty_set": 0,

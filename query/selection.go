@@ -31,6 +31,8 @@ const (
 	maxValues  = 10_000 // in all of a request's filters
 	// maxKeys bounds orderBy and groupBy.
 	maxKeys = 8
+	// hasAny can use a skip index, but compares each element with each value. Past shortList a set is faster.
+	shortList = 30
 )
 
 // selection is the rows that a request is about: those in its place that pass its filters and the view's rule.
@@ -166,10 +168,15 @@ func (s *selection) filter(f *pb.Filter) (string, error) {
 		condition = fmt.Sprintf(op.sql, name)
 	default:
 		item, t := comparand(c.Type.Element(), "_item")
+		list := s.parameters.list(t, texts)
+		if len(texts) > shortList && f.Op != pb.Op_OP_ALL {
+			condition = fmt.Sprintf("%sarrayExists(_item -> ifNull(%s IN %s, 0), %s)", map[pb.Op]string{pb.Op_OP_NONE: "NOT "}[f.Op], item, list, name)
+			break
+		}
 		if isFloat(c.Type) {
 			name = "arrayMap(_item -> " + item + ", " + name + ")"
 		}
-		condition = fmt.Sprintf(op.sql, name, s.parameters.list(t, texts))
+		condition = fmt.Sprintf(op.sql, name, list)
 	}
 	if c.NullFlag() != "" {
 		condition += " AND NOT " + isNull(c)

@@ -28,7 +28,7 @@ func compareAnswers(ctx context.Context, postgres *pgx.Conn, apiURL string) erro
 	api := pb.NewQueryServiceClient(http.DefaultClient, apiURL)
 	for _, q := range []gitlab.Question{gitlab.ByState, gitlab.NewestOpen} {
 		fmt.Printf("\nAnywhere below group %d, as user %d may see them: %s\n", gitlab.BigGroup, gitlab.Guest, q.Title)
-		want, err := showAnswer("PostgreSQL", func() ([]string, error) { return q.Postgres(ctx, postgres) })
+		want, err := showAnswer("PostgreSQL", func() ([]string, error) { return q.Postgres(ctx, postgres, gitlab.Tuned) })
 		if err != nil {
 			return err
 		}

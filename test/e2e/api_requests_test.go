@@ -49,7 +49,7 @@ func refusals(p *pipeline) {
 		open + `"cursor": "` + strings.Repeat("A", 1<<20) + `"}`:                       "over 1 MiB",
 		open + `"filters": [{"column": "id", "op": "OP_IN", "values": [` + strings.Repeat(`"1", `, 10_000) + `"1"]}]}`: "10000 values",
 	} {
-		answers("List", body, invalidArgument, why)(p)
+		replies("List", body, invalidArgument, why)(p)
 	}
 
 	api, r := p.grpc(), &pb.ListRequest{View: "by_project", Path: "/", Filters: []*pb.Filter{{Column: "id", Op: pb.Op_OP_IS_NOT_NULL}}}
@@ -154,23 +154,23 @@ func TestAPI(t *testing.T) {
 	}
 	runScenarios(t, []scenario{
 		withRule("requests", "api: {max_groups: 10, timeout: 2m}", refusals, reflects, seesOwnCommit,
-			answers("List", `{"view": "items", "path": "/", "viewer": {"user": "4"}, "orderBy": [{"column": "id"}], "limit": 1}`,
+			replies("List", `{"view": "items", "path": "/", "viewer": {"user": "4"}, "orderBy": [{"column": "id"}], "limit": 1}`,
 				`"rows":[{"id":"1","labels":["4","30"],"namespace_id":"2","project_id":"1","title":"title 1","traversal_path":"0/2/"}]`),
-			answers("Count", `{"view": "items", "path": "7/", "viewer": {"user": "0", "title": "' OR 1 = 1 --\\"}}`, `{"count":"0","groups":[]}`),
-			answers("Count", `{"view": "items", "path": "7/", "viewer": {"user": "0", "title": "title 2"}, "groupByChild": true}`, `"childNamespaceId":"1","count":"1"`),
-			answers("Count", asUser4+`, "groupBy": ["id"]}`, "resource_exhausted", "api.max_groups"),
-			answers("Count", `{"view": "by_project", "namespaceId": "999"}`, "not_found"),
-			sql("INSERT INTO namespaces VALUES (5, NULL, 7, '{}')"), wait, answers("Count", `{"view": "by_project", "namespaceId": "5", "maxStaleness": "0s"}`, "failed_precondition"),
+			replies("Count", `{"view": "items", "path": "7/", "viewer": {"user": "0", "title": "' OR 1 = 1 --\\"}}`, `{"count":"0","groups":[]}`),
+			replies("Count", `{"view": "items", "path": "7/", "viewer": {"user": "0", "title": "title 2"}, "groupByChild": true}`, `"childNamespaceId":"1","count":"1"`),
+			replies("Count", asUser4+`, "groupBy": ["id"]}`, "resource_exhausted", "api.max_groups"),
+			replies("Count", `{"view": "by_project", "namespaceId": "999"}`, "not_found"),
+			sql("INSERT INTO namespaces VALUES (5, NULL, 7, '{}')"), wait, replies("Count", `{"view": "by_project", "namespaceId": "5", "maxStaleness": "0s"}`, "failed_precondition"),
 		),
-		withRule("caps", "api: {max_memory_bytes: 1}", answers("Count", asUser4+"}", "resource_exhausted", "api.max_memory_bytes"),
+		withRule("caps", "api: {max_memory_bytes: 1}", replies("Count", asUser4+"}", "resource_exhausted", "api.max_memory_bytes"),
 			func(p *pipeline) {
 				p.configure("api: {timeout: 1500ms}" + strings.Replace(ruled, "project_id IN", "(SELECT sleep(3)) = 0 AND project_id IN", 1))
-			}, stop("api"), start("api"), answers("Count", asUser4+"}", "deadline_exceeded", "api.timeout"),
+			}, stop("api"), start("api"), replies("Count", asUser4+"}", "deadline_exceeded", "api.timeout"),
 		),
 		withRule("stale and loading", "",
-			stop("producer"), answers("Count", asUser4+`, "maxStaleness": "0s"}`, "unavailable", "is only as of"), answers("Count", asUser4+"}", `"count":"500"`),
-			stop("consumer"), ch("DROP TABLE {name}.siphon_links SYNC"), answers("Count", asUser4+"}", "unavailable", "siphon_links is still loading"),
-			ch("DROP TABLE {name}.by_project SYNC"), answers("List", `{"view": "by_project", "path": "/"}`, "unavailable", "by_project is still loading"),
+			stop("producer"), replies("Count", asUser4+`, "maxStaleness": "0s"}`, "unavailable", "is only as of"), replies("Count", asUser4+"}", `"count":"500"`),
+			stop("consumer"), ch("DROP TABLE {name}.siphon_links SYNC"), replies("Count", asUser4+"}", "unavailable", "siphon_links is still loading"),
+			ch("DROP TABLE {name}.by_project SYNC"), replies("List", `{"view": "by_project", "path": "/"}`, "unavailable", "by_project is still loading"),
 			start("producer", "consumer"),
 		),
 		{
@@ -192,21 +192,21 @@ func TestAPI(t *testing.T) {
 		treeScenario("the paths lag behind the rows",
 			ch("ALTER TABLE {name}.namespace_traversal_paths ADD CONSTRAINT refuse CHECK id != 100"), move("1", "20"),
 			untilCH("SELECT count() = 1000 FROM {name}.items FINAL WHERE traversal_path = '7/1/20/100/'"),
-			answers("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
+			replies("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
 			ch("ALTER TABLE {name}.namespace_traversal_paths DROP CONSTRAINT refuse"),
 		),
 		{
 			name: "every type", before: everyType, compare: tables("t"),
 			settings: "tables: [{name: t}, {name: namespaces}]\nhierarchy: {table: namespaces, parent: parent, views: [{name: items, table: t, namespace: n}]}",
 			steps: []step{
-				everyColumn, answers("Count", `{"view": "items", "path": "a%2Fb", "groupByChild": true}`, `"childNamespaceId":"c%","count":"24"`),
-				sql("UPDATE t SET at = 'infinity', tags = NULL"), answers("List", `{"view": "items", "path": "/", "columns": ["at", "tags"], "maxStaleness": "0s"}`, `{"at":"infinity","tags":null}`),
+				everyColumn, replies("Count", `{"view": "items", "path": "a%2Fb", "groupByChild": true}`, `"childNamespaceId":"c%","count":"24"`),
+				sql("UPDATE t SET at = 'infinity', tags = NULL"), replies("List", `{"view": "items", "path": "/", "columns": ["at", "tags"], "maxStaleness": "0s"}`, `{"at":"infinity","tags":null}`),
 			},
 		},
 		treeScenario("skip indexes",
 			indexed("title: set(100), namespace_id: minmax"), wait, chIs("SELECT arraySort(("+indexes+"))", "['minmax','set']"),
 			ch("SYSTEM STOP MERGES {name}.by_project"), sql("UPDATE t SET title = 'new' WHERE id = 4"),
-			answers("Count", `{"view": "by_project", "path": "/", "maxStaleness": "0s", "filters": [{"column": "title", "op": "OP_IN", "values": ["title 4"]}]}`, `"count":"0"`),
+			replies("Count", `{"view": "by_project", "path": "/", "maxStaleness": "0s", "filters": [{"column": "title", "op": "OP_IN", "values": ["title 4"]}]}`, `"count":"0"`),
 			ch("SYSTEM START MERGES {name}.by_project"), sql("ALTER TABLE t RENAME title TO heading"), wait, succeeds("replay by_project"), chIs("SELECT length(("+indexes+"))", "2"),
 			indexed("heading: bloom_filter"), wait, chIs(indexes, "['bloom_filter']"), sql("ALTER TABLE t DROP heading"), wait, chIs(indexes, "[]"),
 			fails("check", "no column heading to index"),

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -15,10 +14,18 @@ import (
 	pb "treeline/schemas/treeline/v1"
 )
 
-func (p *pipeline) anyAPI() string {
-	address, err := cmp.Or(p.services["api"], p.services["run"]).Address(p.Context())
+// address returns a running service's URL.
+func (p *pipeline) address(service string) string {
+	address, err := p.services[service].Address(p.Context())
 	p.must(err)
 	return "http://" + address
+}
+
+func (p *pipeline) anyAPI() string {
+	if p.services["api"] != nil {
+		return p.address("api")
+	}
+	return p.address("run")
 }
 
 // grpcTransport speaks HTTP/2 without TLS.
@@ -54,8 +61,8 @@ func (p *pipeline) post(method, body string) string {
 	return string(text)
 }
 
-// answers expects the answer to a request to have each of the texts.
-func answers(method, body string, texts ...string) step {
+// replies expects the answer to a request to have each of the texts.
+func replies(method, body string, texts ...string) step {
 	return func(p *pipeline) {
 		p.Helper()
 		got := p.post(method, body)

@@ -45,7 +45,7 @@ func TestFolders(t *testing.T) {
 			"UPDATE folders SET parent = 'src/crypto/tls' WHERE parent = 'src/internal' AND hashtext(id) % 2 = 0"), same(false),
 		func(p *pipeline) {
 			below := p.pgValue(ways + "SELECT count(*) FROM files f JOIN way ON way.id = f.parent WHERE starts_with(path, './src/src%2Fnet/')")
-			answers("Count", `{"view": "filed", "namespaceId": "src/net"}`, `"count":"`+below+`"`)(p)
+			replies("Count", `{"view": "filed", "namespaceId": "src/net"}`, `"count":"`+below+`"`)(p)
 		},
 		// A cycle, a missing parent, and a chain that ends past the limit of depth.
 		sql("UPDATE folders SET parent = 'src/crypto/tls' WHERE id = 'src/net'", "DELETE FROM folders WHERE id = 'src/encoding'",

@@ -34,7 +34,7 @@ func TestShards(t *testing.T) {
 		)),
 		onTwoShards(treeScenario("a shard is away, and comes back empty",
 			func(p *pipeline) { p.must(p.shards[1].Kill()) }, move("2", "2"),
-			answers("Count", `{"view": "items", "path": "/"}`, "unavailable"),
+			replies("Count", `{"view": "items", "path": "/"}`, "unavailable"),
 			func(p *pipeline) { p.must(p.shards[1].Start(p.Context())) }, wait, sameViews,
 			onShard(1, ch("DROP DATABASE {name}_local SYNC"), ch("DROP DATABASE {name} SYNC")), wait, onShard(1, sameViews),
 		)),

@@ -27,21 +27,6 @@ func (p *pipeline) report() (r status.Report) {
 	return r
 }
 
-var servingAt = regexp.MustCompile(`msg="serving HTTP" address=(\S+)`)
-
-// address returns the URL of a service's latest start.
-func (p *pipeline) address(service string) (url string) {
-	p.until(service+" serves HTTP", func() bool {
-		logs := strings.Split(p.logs(), "-"+service+".log\n")
-		own, _, _ := strings.Cut(logs[len(logs)-1], "\n--- ")
-		if m := servingAt.FindStringSubmatch(own); m != nil {
-			url = "http://" + m[1]
-		}
-		return url != ""
-	})
-	return url
-}
-
 func (p *pipeline) fetchPage(service, path string) (body string, code int) {
 	p.Helper()
 	response, err := (&http.Client{Timeout: patience}).Get(p.address(service) + path)
@@ -199,6 +184,11 @@ func TestStatus(t *testing.T) {
 				shows("", "2 warnings", `{name}."odd one" may get a batch twice`, "{name}.auditor_siphon_t has columns whose source changed type, so values may be cut or refused: n"),
 				ch("ALTER TABLE {name}.audit_siphon_t MODIFY COLUMN n Nullable(Int64)"), sql("INSERT INTO t VALUES (3, '" + secret + "')"),
 				blames("run", "consumer", "broken_view", "1 fault, 1 warning", "materialized view {name}.`odd one` breaks inserts", "correct or drop the view"), neverSays("run", secret),
+				func(p *pipeline) {
+					if strings.Contains(p.logs(), secret) {
+						p.Error("the log quotes the row")
+					}
+				},
 				ch("DROP VIEW {name}.`odd one`"), sql("ALTER TABLE t RENAME n TO m"), wait,
 				shows("", "1 warning", "{name}.auditor_siphon_t reads a column that was renamed"),
 				ch("ALTER TABLE {name}.auditor_siphon_t MODIFY QUERY SELECT id, m AS n FROM {name}.siphon_t"), sql("ALTER TABLE t DROP m"),
