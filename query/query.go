@@ -31,7 +31,7 @@ func New(c *config.Config, log *slog.Logger) (s *Service, err error) {
 		if v.Name == config.PathsView {
 			continue // no rule could guard it
 		}
-		if s.rules[v.Name], err = parseRule(v, c.Targets()); err != nil {
+		if s.rules[v.Name], err = parseRule(c, v); err != nil {
 			return nil, config.Invalid(err)
 		}
 	}

@@ -24,7 +24,7 @@ func (s *Service) settings() clickhouse.Settings {
 		"query_plan_optimize_lazy_materialization": 1, "query_plan_max_limit_for_lazy_materialization": maxLimit + 1,
 		// Sorting a rule's large sets for the primary index costs more than it saves.
 		"use_index_for_in_with_subqueries_max_values": 2000,
-		// On a cluster a rule's subqueries read all shards, not each shard's own part.
+		// On a cluster a rule's joins read all shards, not each shard's own part.
 		"distributed_product_mode": "global",
 		"use_query_cache":          0, "transform_null_in": 0, "limit": 0, "offset": 0, "empty_result_for_aggregation_by_empty_set": 0,
 		"date_time_output_format": "simple", "output_format_decimal_trailing_zeros": 1,

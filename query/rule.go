@@ -20,14 +20,33 @@ type rule struct {
 	tables []string
 }
 
-// sqlToken matches strings and comments, so that what they hold is passed over; then parameters; then names.
-var sqlToken = regexp.MustCompile(`(?s)'(?:[^'\\]|\\.)*'|--[^\n]*|/\*.*?\*/|\{\s*(\w+)\s*:\s*([^{}]+?)\s*\}|"([^"]*)"|` + "`([^`]*)`" + `|(\w+)`)
+// inert matches strings and comments, so that what they hold is passed over.
+const inert = `(?is)'(?:[^'\\]|\\.)*'|--[^\n]*|/\*.*?\*/|`
 
-func parseRule(v config.View, targets []config.Target) (*rule, error) {
+var inSubquery = regexp.MustCompile(inert + `\bGLOBAL\s+(?:NOT\s+)?IN\b|(\b(?:NOT\s+)?IN[\s(]+(?:SELECT|WITH)\b)`)
+
+// global has a cluster work each subquery out once, over all shards. ClickHouse's setting for that fails on one with two tables.
+func global(sql string) string {
+	return inSubquery.ReplaceAllStringFunc(sql, func(match string) string {
+		if inSubquery.FindStringSubmatch(match)[1] == "" {
+			return match
+		}
+		return "GLOBAL " + match
+	})
+}
+
+// sqlToken matches parameters and names.
+var sqlToken = regexp.MustCompile(inert + `\{\s*(\w+)\s*:\s*([^{}]+?)\s*\}|"([^"]*)"|` + "`([^`]*)`" + `|(\w+)`)
+
+func parseRule(c *config.Config, v config.View) (*rule, error) {
 	if v.Visibility == nil {
 		return nil, nil
 	}
 	r := &rule{sql: *v.Visibility, parameters: map[string]string{}}
+	if c.ClickHouse.Cluster != "" {
+		r.sql = global(r.sql)
+	}
+	targets := c.Targets()
 	for _, m := range sqlToken.FindAllStringSubmatch(r.sql, -1) {
 		name, kind, word := m[1], strings.ReplaceAll(m[2], " ", ""), m[3]+m[4]+m[5]
 		switch before, seen := r.parameters[name]; {

@@ -20,7 +20,7 @@ const (
 	waitTimeout = 30 * time.Minute
 )
 
-// rig is a private stack with a GitLab-shaped database that has no issues yet.
+// rig is a private stack with a GitLab-shaped database.
 type rig struct {
 	b        *testing.B
 	rows     int
@@ -30,8 +30,19 @@ type rig struct {
 	postgres *pgx.Conn
 }
 
-// newRig takes gitlab.Config or gitlab.TablesConfig.
-func newRig(b *testing.B, config func(name, postgresURL, brokers, clickhouseURL, stateDir string) string) *rig {
+// configurator is gitlab.Config or one of its like.
+type configurator func(name, postgresURL, brokers, clickhouseURL, stateDir string) string
+
+// newRig leaves the issues to the benchmark.
+func newRig(b *testing.B, config configurator) *rig {
+	return newSizedRig(b, config, func(rows int) gitlab.Size {
+		size := gitlab.SizeFor(rows)
+		size.Issues, size.MergeRequests = 0, 0
+		return size
+	})
+}
+
+func newSizedRig(b *testing.B, config configurator, size func(rows int) gitlab.Size) *rig {
 	if b.N != 1 {
 		b.Fatal("one run is a whole measurement; pass -benchtime 1x, as make bench does")
 	}
@@ -49,10 +60,8 @@ func newRig(b *testing.B, config func(name, postgresURL, brokers, clickhouseURL,
 	r.must(err)
 	b.Cleanup(func() { _ = r.postgres.Close(context.Background()) })
 
-	size := gitlab.SizeFor(r.rows)
-	size.Issues, size.MergeRequests = 0, 0
 	r.must(gitlab.Create(ctx, r.postgres))
-	r.must(gitlab.Fill(ctx, r.postgres, size, 1))
+	r.must(gitlab.Fill(ctx, r.postgres, size(r.rows), 1))
 	text := config(name, s.PostgresURL, s.KafkaBrokers, s.ClickHouseDatabaseURL(name), filepath.Join(dir, "state"))
 	r.must(os.WriteFile(r.config, []byte(text), 0o644))
 

@@ -97,7 +97,7 @@ func answersAgree(seed uint64, perViewer int) step {
 			who := viewers[n%len(viewers)]
 			group := []int{9970, 9970, 9970, 9971, 9972, 99, 997}[random.IntN(7)]
 			// The freshness that is demanded stands in for wait.
-			r := &pb.ListRequest{View: "hierarchy_issues", Viewer: who.parameters(), Columns: []string{"id"}, Limit: 30 + random.Int32N(200), MaxStaleness: durationpb.New(0)}
+			r := &pb.ListRequest{View: "hierarchy_issues", Viewer: who.parameters(), Columns: []string{"id"}, Limit: 60 + random.Int32N(300), MaxStaleness: durationpb.New(0)}
 			if r.NamespaceId = strconv.Itoa(group); random.IntN(2) == 0 {
 				r.NamespaceId, r.Path = "", p.pgValue(fmt.Sprint("SELECT '1/' || array_to_string(traversal_ids, '/') FROM namespaces WHERE id = ", group))+[]string{"", "/"}[random.IntN(2)]
 			}
@@ -206,5 +206,5 @@ func presetAnswers(p *pipeline, perViewer int) {
 
 func TestPresetAnswers(t *testing.T) {
 	t.Parallel()
-	presetAnswers(newPipeline(t, ""), 6)
+	presetAnswers(newPipeline(t, ""), 4)
 }

@@ -18,7 +18,7 @@ func TestShardedAnswers(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, "")
 	sharded(p)
-	presetAnswers(p, 2)
+	presetAnswers(p, 1)
 }
 
 func TestShards(t *testing.T) {

@@ -52,6 +52,7 @@ CREATE INDEX ON namespaces USING gin (traversal_ids);
 CREATE INDEX ON namespaces (parent_id);
 CREATE INDEX ON projects (project_namespace_id);
 CREATE INDEX ON issues (namespace_id, state_id);
+CREATE INDEX ON issue_assignees (user_id, issue_id);
 CREATE INDEX ON label_links (target_id, target_type);
 CREATE INDEX ON merge_requests (target_project_id, state_id)`
 
