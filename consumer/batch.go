@@ -20,6 +20,8 @@ const (
 	maxBatchAge   = 2 * time.Second
 	busyBytes     = 256 << 10
 	idleAfter     = 20 * time.Millisecond
+	// A batch that is not full waits for the clock's next beat. That spaces out a table's parts, and lets all tables share the ledger's statements.
+	beat = 250 * time.Millisecond
 )
 
 // Beyond freeBytes each, the batches of all tables share sharedBytes. A batch that gets no more is full, and never waits.
@@ -116,7 +118,7 @@ func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 		}
 		wait := time.Second
 		if !b.began.IsZero() {
-			wait = idleAfter
+			wait = max(idleAfter, time.Until(b.began.Truncate(beat).Add(beat)))
 		}
 		arrived, err := s.feed.Poll(ctx, wait)
 		if err != nil {

@@ -27,12 +27,13 @@ type ledger struct {
 
 func newLedger(db warehouse.Shard) *ledger {
 	l := &ledger{db: db}
+	l.reads.window, l.writes.window = readWindow, writeWindow
 	l.reads.run = func(ctx context.Context, _ []struct{}) (*warehouse.State, error) { return db.ReadState(ctx) }
 	l.writes.run = func(ctx context.Context, rows [][]string) (struct{}, error) {
 		for {
 			err := db.Exec(unchecked(ctx), "INSERT INTO "+db.Name(warehouse.Ledger)+
 				" (table_uuid, topic_id, partition, position, mark, gap, topic) VALUES "+strings.Join(slices.Concat(rows...), ", "))
-			if warehouse.Code(err) != quorumPending || service.Sleep(ctx, mergeWindow) != nil {
+			if warehouse.Code(err) != quorumPending || service.Sleep(ctx, writeWindow) != nil {
 				return struct{}{}, err
 			}
 		}
@@ -88,9 +89,10 @@ func (l *ledger) write(ctx context.Context, table warehouse.Table, topic kafka.T
 
 // merger runs one statement for all the callers that arrive within a moment.
 type merger[In, Out any] struct {
-	run  func(context.Context, []In) (Out, error)
-	mu   sync.Mutex
-	open *merged[In, Out]
+	run    func(context.Context, []In) (Out, error)
+	window time.Duration
+	mu     sync.Mutex
+	open   *merged[In, Out]
 }
 
 type merged[In, Out any] struct {
@@ -101,7 +103,9 @@ type merged[In, Out any] struct {
 }
 
 const (
-	mergeWindow   = 15 * time.Millisecond
+	// Sinks read on the same beat. They write after their inserts, which take different times.
+	readWindow    = 15 * time.Millisecond
+	writeWindow   = 40 * time.Millisecond
 	ledgerTimeout = time.Minute
 )
 
@@ -116,7 +120,7 @@ func (m *merger[In, Out]) do(ctx context.Context, in In) (Out, error) {
 	m.mu.Unlock()
 
 	if first {
-		_ = service.Sleep(ctx, mergeWindow) // if ctx has ended, run says so
+		_ = service.Sleep(ctx, m.window) // if ctx has ended, run says so
 		m.mu.Lock()
 		m.open = nil
 		m.mu.Unlock()

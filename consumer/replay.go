@@ -147,7 +147,7 @@ func (r *replay) catchUp(ctx context.Context) error {
 		for _, e := range *r.lead.Load() {
 			limits = append(limits, e.Position)
 		}
-		if _, _, err := r.twin.batch(ctx, limits); err != nil {
+		if _, err := r.twin.batch(ctx, limits); err != nil {
 			return err
 		}
 		if slices.EqualFunc(r.twin.entries, limits, func(e warehouse.Entry, limit int64) bool { return e.Position >= limit }) {

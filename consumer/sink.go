@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
-	"treeline/pkg/service"
 	"treeline/pkg/warehouse"
 )
 
@@ -49,9 +47,6 @@ type sink struct {
 	replayAsked event.Version
 	refused     *event.Version // the request that this sink has refused
 }
-
-// insertPause spaces out the inserts of a table that is keeping up. Each makes a part, which ClickHouse has to merge.
-const insertPause = 200 * time.Millisecond
 
 func (s *sink) run(ctx context.Context, member *kafka.Member) error {
 	if err := s.open(ctx, member); err != nil {
@@ -132,20 +127,19 @@ func (s *sink) openFeed(ctx context.Context) (err error) {
 	return err
 }
 
-// batch collects and stores one, and reports whether more was waiting.
-func (s *sink) batch(ctx context.Context, limits []int64) (b *batch, full bool, err error) {
+// batch collects and stores one.
+func (s *sink) batch(ctx context.Context, limits []int64) (b *batch, err error) {
 	b, s.pending = s.newBatch(s.pending), nil
-	err = s.collect(ctx, b, limits)
-	if full = b.full(); err == nil {
+	if err = s.collect(ctx, b, limits); err == nil {
 		err = s.store(ctx, b)
 	}
 	s.memory.Release(int64(b.reserved))
-	return b, full, err
+	return b, err
 }
 
 // round stores one batch, and then makes the change of schema that ended it, if one did.
 func (s *sink) round(ctx context.Context) error {
-	b, full, err := s.batch(ctx, nil)
+	b, err := s.batch(ctx, nil)
 	if err != nil {
 		return err
 	}
@@ -159,8 +153,6 @@ func (s *sink) round(ctx context.Context) error {
 		return s.beginEpoch(ctx, next)
 	case next != nil:
 		return s.revise(ctx, next)
-	case b.block != nil && !full:
-		return service.Sleep(ctx, time.Until(b.began.Add(insertPause)))
 	}
 	return nil
 }

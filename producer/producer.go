@@ -61,7 +61,7 @@ type producer struct {
 
 const (
 	// A Kafka transaction commits after minCommit if the stream is idle, and after maxCommit if not.
-	minCommit = 50 * time.Millisecond
+	minCommit = 100 * time.Millisecond
 	maxCommit = 250 * time.Millisecond
 )
 
@@ -140,7 +140,7 @@ func (p *producer) loop(ctx context.Context) error {
 				return err
 			}
 		}
-		pause := minCommit / 2
+		pause := minCommit / 4
 		if !p.inTransaction && len(p.stream.batches) == 0 {
 			loaded, err := p.loadChunk(ctx)
 			if err != nil {
