@@ -20,7 +20,7 @@ SHA256 = $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 # The same for every target, so that they share one set of compiled packages.
 export CGO_ENABLED := 0
 
-.PHONY: build release image devstack stack-up stack-down demo bench test lint proto fuzz
+.PHONY: build release image devstack stack-up stack-down demo bench soak test lint proto fuzz
 
 ## build: the static binary bin/treeline
 build:
@@ -62,6 +62,12 @@ bench:
 # The e2e tests build the binary themselves, so the test cache cannot tell when they are stale.
 test:
 	go test -count=1 -timeout 60m -parallel 3 ./...
+
+## soak: a seeded campaign of faults (SOAK_SEEDS="1 2", SOAK_FAULTS for each)
+SOAK_SEEDS ?= 1 2 3 4 5
+SOAK_FAULTS ?= 100
+soak:
+	SOAK_SEEDS="$(SOAK_SEEDS)" SOAK_FAULTS=$(SOAK_FAULTS) go test -v -count=1 -timeout 0 -run TestSoak ./test/e2e
 
 ## lint: go vet and golangci-lint
 lint: $(GOLANGCI)

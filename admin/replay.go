@@ -92,8 +92,11 @@ func (a Admin) followReplays(ctx context.Context, db *warehouse.DB, pending []*r
 			continue
 		}
 		for _, r := range pending {
-			before := r.read
-			if trouble = errors.Join(trouble, r.update(tables, reports)); r.read != before {
+			// Marks move the offsets even of a table that is held up. Then only gaining on them counts.
+			read, left := r.read, r.total-r.read
+			r.update(tables, reports)
+			fault := a.firstFault(r.Target, reports)
+			if trouble = errors.Join(trouble, fault); r.read != read && (fault == nil || r.total-r.read < left-markSlack) {
 				moved = time.Now()
 			}
 		}
@@ -124,8 +127,19 @@ func (a Admin) sameTopics(ctx context.Context, targets []config.Target, tables m
 	return nil
 }
 
-// update returns what may be holding the replay up.
-func (r *replay) update(tables map[string]warehouse.Progress, reports map[control.Subject]control.Report) error {
+// markSlack is more offsets than a few marks take.
+const markSlack = 2000
+
+func (a Admin) firstFault(t config.Target, reports map[control.Subject]control.Report) error {
+	for _, about := range a.subjects(t) {
+		if r, reported := reports[about]; reported {
+			return r
+		}
+	}
+	return nil
+}
+
+func (r *replay) update(tables map[string]warehouse.Progress, reports map[control.Subject]control.Report) {
 	live := tables[r.Table]
 	r.total = offsets(live)
 	if r.read = offsets(tables[warehouse.TwinName(r.Table)]); live.Replay >= r.at {
@@ -143,10 +157,7 @@ func (r *replay) update(tables map[string]warehouse.Progress, reports map[contro
 		r.refusal = refusal
 	case fault.Gap && live.Mark == 0:
 		r.refusal = fault
-	case fault.Text != "":
-		return fault
 	}
-	return nil
 }
 
 func offsets(p warehouse.Progress) (sum int64) {

@@ -135,9 +135,9 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 }
 
 // subjects lists the stages that a target's rows pass through.
-func (w *waiter) subjects(t config.Target) []control.Subject {
+func (a Admin) subjects(t config.Target) []control.Subject {
 	all := []control.Subject{{Stage: control.Producer}, {Stage: control.Enricher, Target: t.Name}, {Stage: control.Consumer}, {Stage: control.Consumer, Target: t.Name}}
-	for _, table := range w.sources(t) {
+	for _, table := range a.sources(t) {
 		all = append(all, control.Subject{Stage: control.Producer, Target: table})
 	}
 	return all

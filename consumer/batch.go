@@ -105,6 +105,9 @@ func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 			if b.entries[i].Position = q.Next; b.entries[i].Mark != 0 || q.Next >= q.End || limits != nil {
 				b.entries[i].Mark = max(b.entries[i].Mark, s.whole[i])
 			}
+			if s.schema != nil && q.Partition >= s.schema.Partitions && b.entries[i].Mark == 0 {
+				b.entries[i].Mark = b.entries[0].Mark // an added partition has nothing for this table, which serves until the next is whole
+			}
 		}
 		if b.began.IsZero() && !slices.Equal(b.entries, s.entries) {
 			b.began = time.Now()

@@ -72,7 +72,7 @@ func (b *block) addRow(fields []column.Field, inexact event.Inexact, version eve
 		}
 	}
 	for name, text := range inexact.All() {
-		b.inexactNames, b.inexactText = appendString(b.inexactNames, name), appendString(b.inexactText, text)
+		b.inexactNames, b.inexactText = column.AppendBinaryString(b.inexactNames, name), column.AppendBinaryString(b.inexactText, text)
 		b.inexactCount++
 	}
 	b.inexactEnds = binary.LittleEndian.AppendUint64(b.inexactEnds, b.inexactCount)
@@ -116,68 +116,12 @@ func (b *block) expect(sizes []int) {
 	}
 }
 
-// zeros stands for NULL. A column that is not nullable gets it only in tombstones.
-var zeros [32]byte
-
+// append writes zero for NULL. A column that is not nullable gets that only in tombstones.
 func (v *vector) append(f column.Field, nullable bool) {
 	if nullable {
 		v.nulls = appendBool(v.nulls, f.IsNull())
 	}
-	width := nativeWidth(v.Type)
-	if f.IsNull() {
-		v.values = append(v.values, zeros[:width]...)
-		return
-	}
-	start := len(v.values)
-	switch v.Type.Kind {
-	case column.Int16, column.Int32, column.Int64, column.Date, column.Timestamp:
-		v.values = binary.LittleEndian.AppendUint64(v.values, uint64(f.Long()))[:start+width]
-	case column.FarDate:
-		v.values = binary.LittleEndian.AppendUint64(v.values, uint64(f.Long()*86400))
-	case column.Bool, column.Float32, column.Float64:
-		v.values = append(v.values, f[1:]...)
-	case column.UUID:
-		id, _ := column.ParseUUID(f.Bytes()) // the producer has checked it
-		slices.Reverse(id[:8])
-		slices.Reverse(id[8:])
-		v.values = append(v.values, id[:]...)
-	case column.Decimal:
-		digits := f.Bytes()
-		for i := range width {
-			if i < len(digits) {
-				v.values = append(v.values, digits[len(digits)-1-i])
-			} else {
-				v.values = append(v.values, column.SignByte(digits))
-			}
-		}
-	default:
-		v.values = appendString(v.values, f.Bytes())
-	}
-}
-
-// nativeWidth gives a value's size, or for strings that of the empty one.
-func nativeWidth(t column.Type) int {
-	switch t.Kind {
-	case column.Int16:
-		return 2
-	case column.Int32, column.Float32, column.Date:
-		return 4
-	case column.Int64, column.Float64, column.FarDate, column.Timestamp:
-		return 8
-	case column.UUID:
-		return 16
-	case column.Decimal:
-		switch {
-		case t.Precision <= 9:
-			return 4
-		case t.Precision <= 18:
-			return 8
-		case t.Precision <= 38:
-			return 16
-		}
-		return 32
-	}
-	return 1
+	v.values = v.Type.Element().AppendBinary(v.values, f, false)
 }
 
 func appendBool(dst []byte, b bool) []byte {
@@ -185,8 +129,4 @@ func appendBool(dst []byte, b bool) []byte {
 		return append(dst, 1)
 	}
 	return append(dst, 0)
-}
-
-func appendString(dst, s []byte) []byte {
-	return append(binary.AppendUvarint(dst, uint64(len(s))), s...)
 }

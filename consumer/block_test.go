@@ -61,7 +61,7 @@ func FuzzEvent(f *testing.F) {
 				want = int(v.items)
 			}
 			fixedWidth := v.Type.Kind >= column.Bool
-			if len(v.nulls) != want || fixedWidth && len(v.values) != want*nativeWidth(v.Type) || v.Type.Array && len(v.ends) != 8*b.rows {
+			if len(v.nulls) != want || fixedWidth && len(v.values) != want*len(v.Type.Element().AppendBinary(nil, column.Null, false)) || v.Type.Array && len(v.ends) != 8*b.rows {
 				t.Fatalf("with %d rows, a column is %+v", b.rows, v)
 			}
 		}

@@ -6,6 +6,9 @@ import (
 	"hash/crc32"
 	"slices"
 
+	"github.com/ClickHouse/ch-go/proto"
+
+	"treeline/pkg/view"
 	"treeline/pkg/warehouse"
 )
 
@@ -16,7 +19,7 @@ func (s *sink) wantedIndexes() map[string]string {
 	wanted := map[string]string{}
 	for name, kind := range s.target.Indexes {
 		for i, c := range s.schema.Columns {
-			if name.Matches(c.Name) || name.Matches(c.Former...) {
+			if (name.Matches(c.Name) || name.Matches(c.Former...)) && view.Indexable(c, kind) {
 				definition := warehouse.Quote(c.Name) + " TYPE " + kind + " GRANULARITY 1"
 				wanted[fmt.Sprintf("%s%08x", indexPrefix, crc32.ChecksumIEEE([]byte(definition+s.layout.fields[i].Type)))] = definition
 			}
@@ -31,6 +34,9 @@ func (s *sink) readIndexes(ctx context.Context) (names []string, err error) {
 	}
 	err = s.db.QueryRow(ctx, fmt.Sprintf("SELECT groupArray(name) FROM system.data_skipping_indices WHERE database = %s AND table = %s AND startsWith(name, '%s')",
 		warehouse.Literal(s.db.Database), warehouse.Literal(s.table.Name), indexPrefix)).Scan(&names)
+	if proto.Error(warehouse.Code(err)) == proto.ErrAccessDenied && len(s.target.Indexes) == 0 {
+		return nil, nil // only indexes need that grant
+	}
 	return names, err
 }
 

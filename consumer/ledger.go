@@ -120,15 +120,21 @@ func (m *merger[In, Out]) do(ctx context.Context, in In) (Out, error) {
 	m.mu.Unlock()
 
 	if first {
-		_ = service.Sleep(ctx, m.window) // if ctx has ended, run says so
-		m.mu.Lock()
-		m.open = nil
-		m.mu.Unlock()
-		ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
-		defer cancel()
-		call.out, call.err = m.run(ctx, call.in)
-		close(call.done)
+		time.AfterFunc(m.window, func() { // on its own, since this caller may be stopped while the others are not
+			m.mu.Lock()
+			m.open = nil
+			m.mu.Unlock()
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), ledgerTimeout)
+			defer cancel()
+			call.out, call.err = m.run(ctx, call.in)
+			close(call.done)
+		})
 	}
-	<-call.done // the sinks' contexts end together
-	return call.out, call.err
+	select {
+	case <-call.done:
+		return call.out, call.err
+	case <-ctx.Done():
+		var none Out
+		return none, context.Cause(ctx)
+	}
 }

@@ -43,6 +43,16 @@ func (r *replayRequests) asked(ctx context.Context, target string) (_ event.Vers
 	return 0, nil
 }
 
+// replayState is a serving sink's part in a replay.
+type replayState struct {
+	replay      *replay
+	replayAsked event.Version
+	// refusal is of the request whose time is in its AsOf.
+	refusal        *control.Report
+	replayAfter    time.Time
+	replayFailures int
+}
+
 // replay is a twin at work.
 type replay struct {
 	twin *sink
@@ -74,17 +84,20 @@ func (s *sink) tendReplay(ctx context.Context) (err error) {
 		}
 	}
 	if s.replay == nil {
-		if s.table.Name != s.target.Table || s.schema == nil || !s.outdated(s.table) || s.refused != nil && *s.refused >= s.replayAsked {
+		if s.table.Name != s.target.Table || s.schema == nil || !s.outdated(s.table) || s.refusal != nil && s.refusal.AsOf >= s.replayAsked || time.Now().Before(s.replayAfter) {
 			return nil
 		}
-		return s.beginReplay(ctx)
+		return s.stumble(ctx, s.beginReplay(ctx))
 	}
 
 	s.replay.lead.Store(new(slices.Clone(s.entries)))
 	select {
 	case err := <-s.replay.chased:
-		if s.replay.chased = nil; err != nil {
-			return fmt.Errorf("replay: %w", err)
+		if s.replay.chased = nil; err == nil {
+			err = s.replay.catchUp(ctx) // the last of the way, while the serving table stands still
+		}
+		if err != nil {
+			return s.stumble(ctx, err)
 		}
 		return s.finishReplay(ctx)
 	default:
@@ -156,15 +169,33 @@ func (r *replay) catchUp(ctx context.Context) error {
 	}
 }
 
-// finishReplay has the twin go the last of the way while the serving table stands still.
+// A twin that fails is tried again after replayPause, and given up if ClickHouse refuses it so many times. It may be filling the disk.
+const replayPause, replayTries = 3 * time.Second, 10
+
+// stumble keeps a twin's error, if there is one, from stopping the serving table.
+func (s *sink) stumble(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	s.closeReplay()
+	if warehouse.Code(err) != 0 {
+		s.replayFailures++
+	}
+	if s.replayFailures == replayTries {
+		return s.refuseReplay(ctx, control.Report{Text: fmt.Sprintf("the replay was given up, and the table stays as it is: %v", err)})
+	}
+	s.replayAfter = time.Now().Add(replayPause)
+	s.Log.Error("the replay stopped; trying again", "error", err)
+	return nil
+}
+
+// finishReplay has the two change places, if the twin is as good as the serving table.
 func (s *sink) finishReplay(ctx context.Context) error {
 	twin := s.replay.twin
-	if err := s.replay.catchUp(ctx); err != nil {
-		return fmt.Errorf("replay: %w", err)
-	}
 	for i, e := range twin.entries {
 		if e.Gap != 0 {
-			return s.refuseReplay(ctx, s.partitions[i])
+			cause := fmt.Sprintf("topic %s, partition %d has lost part of its history, so it cannot be replayed; the table stays as it is", s.topic.Name, s.partitions[i])
+			return s.refuseReplay(ctx, control.GapReport(cause, s.target.Name, 0))
 		}
 		// A mark that the twin has not met shows that compaction is ahead of the serving table, or that a load is under way.
 		if e.Mark == 0 || e.Mark < s.entries[i].Mark || e.Position != s.entries[i].Position {
@@ -177,14 +208,14 @@ func (s *sink) finishReplay(ctx context.Context) error {
 		return err
 	}
 	s.Log.Info("the replayed table has caught up, and takes the old one's place")
-	s.table, s.entries = twin.table, twin.entries
+	s.table, s.entries, s.replayFailures = twin.table, twin.entries, 0
 	s.table.Name = s.target.Table
 	return s.replace(ctx, s.twinName())
 }
 
-func (s *sink) refuseReplay(ctx context.Context, partition int32) error {
-	s.refused = new(s.replayAsked)
-	r := control.GapReport(fmt.Sprintf("topic %s, partition %d has lost part of its history, so it cannot be replayed; the table stays as it is", s.topic.Name, partition), s.target.Name, s.replayAsked)
+func (s *sink) refuseReplay(ctx context.Context, r control.Report) error {
+	r.AsOf = s.replayAsked
+	s.refusal, s.replayFailures = &r, 0
 	s.Log.Error("replay refused", "error", r.Text)
 	if err := s.abandonReplay(ctx); err != nil || s.replayAsked == 0 {
 		return err

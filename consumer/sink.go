@@ -43,9 +43,7 @@ type sink struct {
 	seen, whole []event.Version
 	loggedGap   bool
 
-	replay      *replay
-	replayAsked event.Version
-	refused     *event.Version // the request that this sink has refused
+	replayState
 }
 
 func (s *sink) run(ctx context.Context, member *kafka.Member) error {
@@ -143,6 +141,9 @@ func (s *sink) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if slices.Max(b.sweeps) != 0 {
+		s.refusal = nil // a snapshot has ended, and may have made the history whole
+	}
 	for _, step := range []func(context.Context) error{s.finishEpoch, s.report, s.tendReplay} {
 		if err := step(ctx); err != nil {
 			return err
@@ -165,6 +166,8 @@ func (s *sink) report(ctx context.Context) error {
 			s.Log.Error("table is not whole; the others go on", "error", r.Text)
 		}
 	}
-	s.loggedGap = r.Gap
+	if s.loggedGap = r.Gap; !r.Gap && s.refusal != nil && s.table.Shard != s.db.Place() { // without the replay, rows stay on the wrong shards
+		r = control.Report{Text: s.refusal.Text, Gap: s.refusal.Gap, AsOf: slices.Min(s.seen)}
+	}
 	return s.reports.put(ctx, s.db.Index, r)
 }

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-
 	"treeline/enricher/engine"
 	"treeline/pkg/config"
 	"treeline/pkg/control"
@@ -204,47 +202,6 @@ func (t task) mend(ctx context.Context, e *engine.Engine, state *changelog) erro
 		}
 	}
 	return nil
-}
-
-// watch is a task's look at the world outside its inputs.
-type watch struct {
-	task
-	topics   []kafka.Topic
-	request  event.Version
-	reported string
-	shown    control.Standing
-	shownAt  time.Time
-}
-
-// show tells status and lag tools how far the task has committed.
-func (w *watch) show(ctx context.Context, e *engine.Engine, feed *kafka.Feed) {
-	now := control.Standing{Mark: e.Passed, Moving: e.Progress.Moved < e.Progress.Round}
-	if now == w.shown && time.Since(w.shownAt) < checkEvery {
-		return
-	}
-	w.shown, w.shownAt = now, time.Now()
-	var offsets kadm.Offsets
-	for _, q := range feed.Queues {
-		offsets.Add(kadm.Offset{Topic: q.Topic, Partition: q.Partition, At: q.Next, LeaderEpoch: -1, Metadata: now.Note()})
-	}
-	if err := w.Kafka.Admin.CommitAllOffsets(ctx, w.Config.ViewGroup(w.view.Name), offsets); err != nil {
-		w.Log.Debug("could not show the view's offsets", "error", err) // nothing is resumed from them
-	}
-}
-
-func (w *watch) check(ctx context.Context, report control.Report) (rebuild bool, err error) {
-	if err := w.Kafka.Unchanged(ctx, w.topics...); err != nil {
-		return false, err
-	}
-	if report.Text != w.reported && report.AsOf != 0 {
-		w.reported = report.Text
-		w.Log.Error("view is held up; the others go on", "error", report.Text)
-	}
-	if err := w.Board.Report(ctx, w.subject, report); err != nil {
-		return false, err
-	}
-	requests, _, err := w.Board.Read(ctx)
-	return requests[w.view.Name].At > w.request, err
 }
 
 type queue struct{ *kafka.Queue }

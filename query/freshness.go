@@ -35,8 +35,8 @@ type reading struct {
 }
 
 const (
-	// A reading serves for cacheFor; for pollEvery if a request waits for a later one.
-	cacheFor  = 500 * time.Millisecond
+	// A reading serves for cacheFor, unless a request waits for a later one.
+	cacheFor  = 50 * time.Millisecond
 	pollEvery = 25 * time.Millisecond
 )
 

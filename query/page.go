@@ -105,6 +105,9 @@ func (s *selection) order(by []*pb.Order) (terms []term, err error) {
 		if err != nil {
 			return nil, err
 		}
+		if c.Type.Precision == column.Spelled && !c.Type.Array {
+			return nil, spelled(c)
+		}
 		descending = o.Descending
 		add(c)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"treeline/pkg/column"
 	"treeline/pkg/config"
+	"treeline/pkg/view"
 	"treeline/pkg/warehouse"
 )
 
@@ -63,13 +64,8 @@ func (p place) child(values parameters) string {
 	return "substringIndex(" + rest + ", '/', 1)"
 }
 
-var (
-	segmentEscaper   = strings.NewReplacer("%", "%25", "/", "%2F")
-	segmentUnescaper = strings.NewReplacer("%25", "%", "%2F", "/")
-)
-
 // locate looks a namespace's path up. The paths and the view are filled independently, so either may be first to show a move.
-func (s *Service) locate(ctx context.Context, view, namespace string, st *state) (place, error) {
+func (s *Service) locate(ctx context.Context, name, namespace string, st *state) (place, error) {
 	columns, err := columnsOf(config.PathsView, st.tables[config.PathsView])
 	if err != nil {
 		return place{}, err
@@ -81,7 +77,7 @@ func (s *Service) locate(ctx context.Context, view, namespace string, st *state)
 	}
 	key, keyType := comparand(id.Type, "id")
 	rows, err := s.read(ctx, fmt.Sprintf("SELECT [[%s], [toString(id)], [toString(toUnixTimestamp64Micro(%s) > %d)]]::Array(Array(Nullable(String))) FROM %s WHERE %s = %s",
-		column.ViewPath, column.ViewVersion, st.tables[view].Mark, config.PathsView, key, values.one(typeName(keyType), text)), values)
+		column.ViewPath, column.ViewVersion, st.tables[name].Mark, config.PathsView, key, values.one(typeName(keyType), text)), values)
 	if err != nil {
 		return place{}, err
 	}
@@ -89,23 +85,23 @@ func (s *Service) locate(ctx context.Context, view, namespace string, st *state)
 		return place{}, refuse(connect.CodeNotFound, "there is no such namespace as of now; for one that was just created, give minAsOf")
 	}
 	p := place{
-		path: rows[0][0].text(), namespace: namespace, segment: "/" + segmentEscaper.Replace(rows[0][1].text()) + "/",
+		path: rows[0][0].text(), namespace: namespace, segment: "/" + view.Escaper.Replace(rows[0][1].text()) + "/",
 		moving: rows[0][2].text() == "1", prefixed: s.config.Hierarchy.Prefix != "",
 	}
-	if p.path == "0/" && (p.prefixed || p.segment != "/0/") || !strings.HasSuffix("/"+p.path, p.segment) {
+	if p.path == view.Nowhere && (p.prefixed || p.segment != "/0/") || !strings.HasSuffix("/"+p.path, p.segment) {
 		return p, refuse(connect.CodeFailedPrecondition, "the namespace has no path of its own; mend its parents or its traversal ids in PostgreSQL")
 	}
 	return p, nil
 }
 
 // hasLeft reports whether rows of a located namespace have begun to move before its path has. Only rows newer than the paths' mark can have.
-func (s *Service) hasLeft(ctx context.Context, view string, p place, st *state) (bool, error) {
+func (s *Service) hasLeft(ctx context.Context, name string, p place, st *state) (bool, error) {
 	if p.namespace == "" || p.moving {
 		return false, nil
 	}
 	values, elsewhere := parameters{}, p
 	elsewhere.moving = true
 	rows, err := s.read(ctx, fmt.Sprintf("SELECT []::Array(Array(Nullable(String))) FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s AND NOT %s LIMIT 1 SETTINGS final = 0",
-		warehouse.Quote(view), column.ViewVersion, st.tables[config.PathsView].Mark, elsewhere.condition(values), p.condition(values)), values)
+		warehouse.Quote(name), column.ViewVersion, st.tables[config.PathsView].Mark, elsewhere.condition(values), p.condition(values)), values)
 	return len(rows) > 0, err
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"treeline/pkg/config"
+	"treeline/pkg/service"
 	"treeline/pkg/warehouse"
 	pb "treeline/schemas/treeline/v1"
 )
@@ -26,14 +27,9 @@ type Service struct {
 
 // New dials on first use.
 func New(c *config.Config, log *slog.Logger) (s *Service, err error) {
-	s = &Service{config: c, log: log, rules: map[string]*rule{}}
-	for _, v := range c.Views {
-		if v.Name == config.PathsView {
-			continue // no rule could guard it
-		}
-		if s.rules[v.Name], err = parseRule(c, v); err != nil {
-			return nil, config.Invalid(err)
-		}
+	s = &Service{config: c, log: log}
+	if s.rules, err = parseRules(c); err != nil {
+		return nil, err
 	}
 	if s.db, err = warehouse.Open(c); err != nil {
 		return nil, err
@@ -41,6 +37,11 @@ func New(c *config.Config, log *slog.Logger) (s *Service, err error) {
 	s.progress.db = s.db
 	s.reader, err = s.db.Reader()
 	return s, err
+}
+
+// Run returns once ClickHouse has answered. It fails for a refusal that only an operator can mend.
+func (s *Service) Run(ctx context.Context) error {
+	return service.Retry(ctx, s.log, func(ctx context.Context) error { return s.db.Explain(s.db.Ping(ctx)) })
 }
 
 // Close ends the connections.

@@ -21,7 +21,7 @@ type rule struct {
 }
 
 // inert matches strings and comments, so that what they hold is passed over.
-const inert = `(?is)'(?:[^'\\]|\\.)*'|--[^\n]*|/\*.*?\*/|`
+const inert = `(?is)'(?:[^'\\]|\\.)*'|(?:--|//|#)[^\n]*|/\*.*?\*/|`
 
 var inSubquery = regexp.MustCompile(inert + `\bGLOBAL\s+(?:NOT\s+)?IN\b|(\b(?:NOT\s+)?IN[\s(]+(?:SELECT|WITH)\b)`)
 
@@ -37,6 +37,25 @@ func global(sql string) string {
 
 // sqlToken matches parameters and names.
 var sqlToken = regexp.MustCompile(inert + `\{\s*(\w+)\s*:\s*([^{}]+?)\s*\}|"([^"]*)"|` + "`([^`]*)`" + `|(\w+)`)
+
+// CheckRules refuses what the API would at its start.
+func CheckRules(c *config.Config) error {
+	_, err := parseRules(c)
+	return err
+}
+
+func parseRules(c *config.Config) (rules map[string]*rule, err error) {
+	rules = map[string]*rule{}
+	for _, v := range c.Views {
+		if v.Name == config.PathsView {
+			continue // no rule could guard it
+		}
+		if rules[v.Name], err = parseRule(c, v); err != nil {
+			return nil, config.Invalid(err)
+		}
+	}
+	return rules, nil
+}
 
 func parseRule(c *config.Config, v config.View) (*rule, error) {
 	if v.Visibility == nil {
@@ -60,6 +79,8 @@ func parseRule(c *config.Config, v config.View) (*rule, error) {
 			r.parameters[name] = kind
 		case slices.ContainsFunc(targets, func(t config.Target) bool { return t.Table == word }):
 			r.tables = append(r.tables, word)
+		case strings.HasPrefix(word, "siphon_"): // it would go on granting what has been revoked since
+			return nil, fmt.Errorf("view %s, visibility: %s is not being replicated; add its table to tables, or take it out of the rule", v.Name, word)
 		}
 	}
 	return r, nil
@@ -103,6 +124,8 @@ func (r *rule) bind(view string, viewer map[string]string) (parameters, error) {
 			values[name] = `\N`
 		case !fits(strings.TrimSuffix(kind, ")"), value):
 			return nil, invalid("viewer.%s is no %s; correct it", name, r.parameters[name])
+		case strings.HasPrefix(kind, "Array("): // a literal, with its own escapes
+			values[name] = value
 		default:
 			values[name] = fieldEscaper.Replace(value)
 		}

@@ -29,7 +29,7 @@ func TestRuleIsReadOutsideStringsAndComments(t *testing.T) {
 }
 
 func TestRulesThatAreRefused(t *testing.T) {
-	for sql, why := range map[string]string{"{_0:String} = ''": "underscore", "{c:Identifier}": "choose a column", "{u:Int64} = {u:Int32}": "keep one"} {
+	for sql, why := range map[string]string{"{_0:String} = ''": "underscore", "{c:Identifier}": "choose a column", "{u:Int64} = {u:Int32}": "keep one", "# it's\nx IN siphon_c -- '": "not being replicated"} {
 		if _, err := ruleOf(sql, ""); err == nil || !strings.Contains(err.Error(), why) {
 			t.Errorf("%s: %v", sql, err)
 		}

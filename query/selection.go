@@ -127,6 +127,10 @@ var operators = map[pb.Op]shape{
 	pb.Op_OP_NOT_EMPTY:   {"notEmpty(%s)", isArray, 0},
 }
 
+func spelled(c column.Column) error {
+	return invalid("%s is stored as text, which does not compare as its values do; give it a type under types, such as Decimal(38, 10), or String to compare the text", c.Name)
+}
+
 var likeEscaper = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`)
 
 func (s *selection) filter(f *pb.Filter) (string, error) {
@@ -140,6 +144,8 @@ func (s *selection) filter(f *pb.Filter) (string, error) {
 		return "", invalid("the filter on %s has no known op; give one such as OP_IN", c.Name)
 	case !op.on(c.Type):
 		return "", invalid("%s does not apply to %s, of type %s; choose another op", f.Op, c.Name, c.Type.ClickHouse(false))
+	case op.values != 0 && f.Op != pb.Op_OP_CONTAINS && f.Op != pb.Op_OP_ICONTAINS && c.Type.Precision == column.Spelled:
+		return "", spelled(c)
 	case op.values != many && len(f.Values) != op.values:
 		return "", invalid("%s on %s takes %d values, not %d; correct the filter", f.Op, c.Name, op.values, len(f.Values))
 	}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"treeline/pkg/column"
+	"treeline/pkg/view"
 	"treeline/pkg/warehouse"
 	pb "treeline/schemas/treeline/v1"
 )
@@ -20,6 +21,9 @@ type tally struct {
 	byChild   bool
 	maxGroups int
 }
+
+// element is an alias that shadows no column, being longer than PostgreSQL's names.
+var element = "element" + strings.Repeat("_", 64)
 
 func (s *selection) tally(r *pb.CountRequest, maxGroups int) (t *tally, err error) {
 	t = &tally{byChild: r.GroupByChild, maxGroups: maxGroups}
@@ -37,8 +41,8 @@ func (s *selection) tally(r *pb.CountRequest, maxGroups int) (t *tally, err erro
 			if join != "" {
 				return nil, invalid("groupBy has two arrays; keep one")
 			}
-			join = fmt.Sprintf(" LEFT ARRAY JOIN arrayDistinct(%[1]s)::%[2]s AS _element, arrayEnumerate(arrayDistinct(%[1]s)) AS _place", key, c.Type.ClickHouse(false))
-			key, share = "_element", "countIf(_place <= 1)"
+			join = fmt.Sprintf(" LEFT ARRAY JOIN arrayDistinct(%[1]s) AS %[2]s, arrayEnumerate(arrayDistinct(%[1]s)) AS %[2]s_place", key, element)
+			key, share = element, "countIf("+element+"_place <= 1)"
 		}
 		if isFloat(c.Type) {
 			key = fmt.Sprintf("if(%[1]s = 0, abs(%[1]s), %[1]s)", key) // -0 is 0
@@ -76,7 +80,7 @@ func (t *tally) response(rows [][]cell) (*pb.CountResponse, error) {
 			g.Key.Fields[c.Name] = present(c.Type.Element(), row[2+i])
 		}
 		if child := row[len(row)-1].text(); t.byChild && child != "" {
-			g.ChildNamespaceId = new(strings.ToValidUTF8(segmentUnescaper.Replace(child), "\uFFFD"))
+			g.ChildNamespaceId = new(strings.ToValidUTF8(view.Unescaper.Replace(child), "\uFFFD"))
 		}
 		response.Groups = append(response.Groups, g)
 	}

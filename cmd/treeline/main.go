@@ -19,6 +19,7 @@ import (
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/kafka"
+	"treeline/query"
 )
 
 type flags struct {
@@ -111,7 +112,7 @@ func (f *flags) execute(ctx context.Context, command string) error {
 
 	switch command {
 	case "check":
-		return a.Check(ctx)
+		return errors.Join(a.Check(ctx), query.CheckRules(c))
 	case "status":
 		return f.Status.execute(ctx, a)
 	case "verify":

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"runtime/debug"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
@@ -55,11 +56,12 @@ func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger)
 		}
 		defer api.Close()
 		api.Handle(mux)
+		services["api"] = api.Run
 	}
 	if !web.Loopback(c.HTTP.Listen) && len(c.HTTP.Tokens) == 0 {
 		log.Warn("serving only health and metrics; off loopback all else needs http.tokens")
 	}
-	if _, set := os.LookupEnv("GOGC"); !set && (command == "consumer" || command == "producer") {
+	if _, set := os.LookupEnv("GOGC"); !set && slices.Contains([]string{"producer", "enricher", "consumer"}, command) {
 		debug.SetGCPercent(50) // their heaps are large buffers without pointers, so collecting more often costs little
 	}
 

@@ -56,6 +56,9 @@ var kinds = [...]struct{ clickhouse, avro string }{
 // maxPrecision is the most digits that a ClickHouse Decimal holds.
 const maxPrecision = 76
 
+// Spelled, as the precision of text, says that it spells a number, an interval or an address, and does not compare as that does.
+const Spelled = -1
+
 // Type is a scalar, or a one-dimensional array of nullable scalars.
 type Type struct {
 	Kind      Kind `json:"kind"`
@@ -98,6 +101,9 @@ func (t Type) Valid() bool {
 func (t Type) Holds(old Type) bool {
 	if old.Kind == Date && t.Kind == FarDate {
 		old.Kind = FarDate
+	}
+	if t.Kind <= RawText {
+		old.Precision = t.Precision
 	}
 	return t == old
 }
@@ -147,14 +153,19 @@ var builtin = map[uint32]Kind{
 
 // FromPostgres maps a base type and its modifier.
 func FromPostgres(oid uint32, modifier int32) Type {
-	if oid != pgtype.NumericOID || modifier < 4 {
+	const moneyOID = 790
+	spelled := Type{Kind: Text, Precision: Spelled}
+	switch {
+	case oid == pgtype.NumericOID && modifier < 4, slices.Contains([]uint32{pgtype.IntervalOID, pgtype.TimetzOID, pgtype.InetOID, pgtype.CIDROID, moneyOID}, oid):
+		return spelled
+	case oid != pgtype.NumericOID:
 		return Type{Kind: builtin[oid]}
 	}
 	// The scale is 11 signed bits. It may be negative, or exceed the precision.
 	precision, scale := int((modifier-4)>>16), int(((modifier-4)&0x7ff)^1024)-1024
 	t := Type{Kind: Decimal, Precision: max(precision-min(scale, 0), scale), Scale: max(scale, 0)}
 	if !t.Valid() {
-		return Type{Kind: Text}
+		return spelled
 	}
 	return t
 }

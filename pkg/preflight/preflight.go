@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"treeline/pkg/column"
 	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/postgres"
@@ -73,10 +72,8 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 			continue
 		}
 		binding, err := view.Bind(c, v, schemas)
-		for name := range v.Indexes {
-			if err == nil && !slices.ContainsFunc(binding.Columns, func(c column.Column) bool { return name.Matches(c.Name) || name.Matches(c.Former...) }) {
-				err = fmt.Errorf("view %s has no column %s to index; correct the name, or remove it from indexes", v.Name, name)
-			}
+		if err == nil {
+			err = binding.CheckIndexes(v)
 		}
 		if err != nil {
 			faults = append(faults, Fault{config.Invalid(err), len(stored) > 0})

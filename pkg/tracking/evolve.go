@@ -175,7 +175,7 @@ func (e *evolution) keep(c *column.Column, old column.Column, s sighting) {
 	// A column never stops being nullable: events from before SET NOT NULL may still be on their way.
 	c.ID, c.Nullable = old.ID, c.Nullable || old.Nullable
 	if old.Type.Holds(c.Type) {
-		c.Type, c.Missing = old.Type, old.Missing
+		c.Type.Kind, c.Missing = old.Type.Kind, old.Missing
 	}
 	// ALTER TYPE ... USING can keep the type. It shows as a rewrite together with a new definition of the
 	// column. Other rewrites touch definitions too, but only ALTER TYPE creates the column's default anew.

@@ -3,11 +3,14 @@ package view
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"treeline/pkg/avro"
 	"treeline/pkg/column"
+	"treeline/pkg/config"
 )
 
 // Nowhere is the path of a row whose namespace is NULL, unknown or cut off from a root.
@@ -36,13 +39,14 @@ func (b *Binding) Segments(namespace []column.Field) (prefix, tail []byte) {
 	return prefix, tail
 }
 
-// appendSegment escapes a text id's slashes, so that one group's path is never the start of its neighbour's.
+// Escaper makes an id a segment, so that one group's path is never the start of its neighbour's. Unescaper is its inverse.
+var Escaper, Unescaper = strings.NewReplacer("%", "%25", "/", "%2F"), strings.NewReplacer("%25", "%", "%2F", "/")
+
 func appendSegment(dst []byte, t column.Type, f column.Field) []byte {
 	if f.IsNull() {
 		return append(dst, Nowhere...)
 	}
-	text := bytes.ReplaceAll(t.AppendText(nil, f), []byte("%"), []byte("%25"))
-	return append(append(dst, bytes.ReplaceAll(text, []byte("/"), []byte("%2F"))...), '/')
+	return append(append(dst, Escaper.Replace(string(t.AppendText(nil, f)))...), '/')
 }
 
 // Link returns the key of the row whose array a link's row adds to, and the value that it adds. Both are nil if it adds none.
@@ -95,4 +99,24 @@ func compare(t column.Type, x, y column.Field) int {
 		return cmp.Or(cmp.Compare(fa, fb), cmp.Compare(a, b))
 	}
 	return cmp.Compare(a, b)
+}
+
+// Indexable reports whether a column can have a skip index of the kind. ClickHouse
+// accepts a Bloom filter on an array whose items may be NULL, and then refuses every insert.
+func Indexable(c column.Column, kind string) bool {
+	return !c.Type.Array || !strings.HasPrefix(kind, "bloom_filter")
+}
+
+// CheckIndexes refuses an index that the view cannot have.
+func (b *Binding) CheckIndexes(v config.View) error {
+	for name, kind := range v.Indexes {
+		i := slices.IndexFunc(b.Columns, func(c column.Column) bool { return name.Matches(c.Name) || name.Matches(c.Former...) })
+		if i < 0 {
+			return fmt.Errorf("view %s has no column %s to index; correct the name, or remove it from indexes", v.Name, name)
+		}
+		if !Indexable(b.Columns[i], kind) {
+			return fmt.Errorf("view %s: bloom_filter does not work on the array %s; remove it from indexes", v.Name, name)
+		}
+	}
+	return nil
 }

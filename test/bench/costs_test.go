@@ -43,8 +43,15 @@ func (r *rig) bytesIn(dir, part string) (sum float64) {
 	return sum
 }
 
-// printCosts prints what each issue has cost to load and to store, and what an update costs. services starts with the producer, the enricher and the consumer.
-func (q *queries) printCosts(services []*stack.Process) {
+func (r *rig) cpuOfAll(services []*stack.Process) (seconds []float64) {
+	for _, service := range services {
+		seconds = append(seconds, r.cpuOf(service))
+	}
+	return seconds
+}
+
+// printStorage prints what each issue takes after the first load.
+func (q *queries) printStorage() {
 	issues := float64(5 * q.rows)
 	stored := func(dir, part string) float64 { return q.bytesIn(dir, part) / issues }
 	kafka, state := q.servers.Kafka.Dir, filepath.Join(filepath.Dir(q.config), "state")
@@ -53,12 +60,12 @@ func (q *queries) printCosts(services []*stack.Process) {
 		stored(state, "hierarchy_issues"), stored(state, ""))
 	fmt.Println("bytes for each row in ClickHouse:", q.value(`SELECT groupArray((table, size)) FROM (SELECT table, round(sum(bytes_on_disk) / sum(rows)) AS size
 		FROM system.parts WHERE active AND database = '`+name+`' AND table IN ('siphon_issues', 'hierarchy_issues') GROUP BY table)`))
+}
 
-	var loaded []float64
-	for _, service := range services[:3] {
-		loaded = append(loaded, q.cpuOf(service))
-	}
-	before := q.bytesIn(kafka, name+".")
+// printCPU prints what the first load has cost the producer, the enricher and the consumer, and what an update does.
+func (q *queries) printCPU(services []*stack.Process, loaded []float64) {
+	issues, kafka := float64(5*q.rows), q.servers.Kafka.Dir
+	before, earlier := q.bytesIn(kafka, name+"."), q.cpuOfAll(services)
 	q.exec("UPDATE issues SET upvotes_count = upvotes_count + 1 WHERE id % 10 = 3")
 	start, updates := time.Now(), issues/10
 	q.wait(services...)
@@ -66,6 +73,6 @@ func (q *queries) printCosts(services []*stack.Process) {
 	for i, service := range []string{"producer", "enricher", "consumer"} {
 		peak, err := services[i].PeakRSS()
 		q.must(err)
-		fmt.Printf("  %s: %.1f µs of CPU for each issue loaded, %.1f for each update; at most %d MiB\n", service, loaded[i]/issues*1e6, (q.cpuOf(services[i])-loaded[i])/updates*1e6, peak>>20)
+		fmt.Printf("  %s: %.1f µs of CPU for each issue loaded, %.1f for each update; at most %d MiB\n", service, loaded[i]/issues*1e6, (q.cpuOf(services[i])-earlier[i])/updates*1e6, peak>>20)
 	}
 }

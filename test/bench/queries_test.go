@@ -40,7 +40,7 @@ type contender struct {
 
 // race times the contenders in turn, round after round, so that all meet the same load. It logs the medians and their ratios to the first.
 func (r *rig) race(title string, contenders ...contender) {
-	const rounds = 15
+	const rounds = 11
 	times := make([][]float64, len(contenders))
 	for range rounds + 1 {
 		for i, c := range contenders {
@@ -78,7 +78,8 @@ func BenchmarkQueries(b *testing.B) {
 	q.wait(services...)
 	fmt.Printf("the preset's first load took %.0f s\n", time.Since(start).Seconds())
 	q.connect(services[3])
-	q.printCosts(services)
+	q.printStorage()
+	loaded := q.cpuOfAll(services[:3])
 	q.exec("SET maintenance_work_mem = '1GB'; SET work_mem = '64MB'; SET random_page_cost = 1.1; SET effective_cache_size = '16GB'; SET jit = off;" + bestIndexes)
 	q.exec("VACUUM ANALYZE issues")
 	q.exec("CHECKPOINT")
@@ -95,10 +96,13 @@ func BenchmarkQueries(b *testing.B) {
 			q.bySQL("FINAL, keys in a subquery", "SELECT * FROM hierarchy_issues PREWHERE (traversal_path, id, version) IN (SELECT traversal_path, id, version FROM hierarchy_issues FINAL"+inGroup+open+")"+newest),
 			q.bySQL("FINAL, wide columns read at once", "SELECT * FROM hierarchy_issues FINAL"+inGroup+open+" SETTINGS query_plan_optimize_lazy_materialization = 0"),
 			q.bySQL("argMax, keys only", "SELECT id FROM "+byArgMax()+open), q.bySQL("LIMIT 1 BY, keys only", "SELECT id FROM "+byLimit+open))
-		q.exec(sortIndex)
-		q.race("page, with an index on the sort alone", q.byAPI(gitlab.NewestOpen), q.byPostgres("plain", gitlab.NewestOpen, gitlab.Plain))
 	})
 	q.wait(services...)
+	for _, question := range []gitlab.Question{gitlab.ByState, gitlab.NewestOpen} {
+		q.race(question.Title+", without writes", q.byAPI(question), q.byPostgres("plain", question, gitlab.Plain), q.byPostgres("tuned", question, gitlab.Tuned))
+	}
+	q.exec(sortIndex)
+	q.race("page, with an index on the sort alone", q.byAPI(gitlab.NewestOpen), q.byPostgres("plain", gitlab.NewestOpen, gitlab.Plain))
 	for _, question := range []gitlab.Question{gitlab.ByState, gitlab.NewestOpen} {
 		got, err := question.API(b.Context(), q.api)
 		q.must(err)
@@ -108,6 +112,7 @@ func BenchmarkQueries(b *testing.B) {
 			}
 		}
 	}
+	q.printCPU(services[:3], loaded)
 	for _, service := range services {
 		q.must(service.Stop())
 	}

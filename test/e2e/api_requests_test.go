@@ -98,7 +98,7 @@ func seesOwnCommit(p *pipeline) {
 const everyType = `
 	CREATE TABLE namespaces (id text PRIMARY KEY, parent text); INSERT INTO namespaces VALUES ('a/b', NULL), ('c%', 'a/b');
 	CREATE TYPE mood AS ENUM ('calm', 'cross');
-	CREATE TABLE t (id uuid, part text, n text, f float8, r float4, d numeric(30, 3), b bool, raw bytea, day date, at timestamptz, m mood, "o'dd {x:Int8}" text, tags text[], PRIMARY KEY (part, id));
+	CREATE TABLE t (id uuid, part text, n text, f float8, r float4, d numeric(30, 3), b bool, raw bytea, day date, at timestamptz, m mood, "o'dd {x:Int8}" text, tags text[], price numeric, PRIMARY KEY (part, id));
 	INSERT INTO t SELECT md5(i::text)::uuid, i % 2, 'c%', (ARRAY['NaN', 'Infinity', '-Infinity', '0', '-0', '0.1', '-2.2250738585072014e-308', NULL])[i % 8 + 1]::float8,
 		nullif(i % 5, 0) / 3.0, (i % 7 - 3) * 1.5e20 + 0.01, nullif(i % 3, 0) = 1, (ARRAY['\x00ff', '\x', '\x5c27', NULL])[i % 4 + 1]::bytea, date '1500-01-01' + i % 6 * 90000,
 		timestamptz '2300-01-01 00:00:00.000001Z' - i % 4 * interval '200 years', (ARRAY['calm', 'cross', NULL])[i % 3 + 1]::mood,
@@ -199,6 +199,8 @@ func TestAPI(t *testing.T) {
 			name: "every type", before: everyType, compare: tables("t"),
 			settings: "tables: [{name: t}, {name: namespaces}]\nhierarchy: {table: namespaces, parent: parent, views: [{name: items, table: t, namespace: n}]}",
 			steps: []step{
+				replies("List", `{"view": "items", "path": "/", "orderBy": [{"column": "price"}]}`, invalidArgument, "stored as text"),
+				replies("Count", `{"view": "items", "path": "/", "filters": [{"column": "price", "op": "OP_GT", "values": ["9"]}]}`, invalidArgument, "stored as text"),
 				everyColumn, replies("Count", `{"view": "items", "path": "a%2Fb", "groupByChild": true}`, `"childNamespaceId":"c%","count":"24"`),
 				sql("UPDATE t SET at = 'infinity', tags = NULL"), replies("List", `{"view": "items", "path": "/", "columns": ["at", "tags"], "maxStaleness": "0s"}`, `{"at":"infinity","tags":null}`),
 			},
@@ -210,6 +212,8 @@ func TestAPI(t *testing.T) {
 			ch("SYSTEM START MERGES {name}.by_project"), sql("ALTER TABLE t RENAME title TO heading"), wait, succeeds("replay by_project"), chIs("SELECT length(("+indexes+"))", "2"),
 			indexed("heading: bloom_filter"), wait, chIs(indexes, "['bloom_filter']"), sql("ALTER TABLE t DROP heading"), wait, chIs(indexes, "[]"),
 			fails("check", "no column heading to index"),
+			reconfigure(strings.Replace(treeSettings(byIDs), "exclude: [body]", "exclude: [body]\n      indexes: {labels: bloom_filter}", 1)),
+			sql("UPDATE links SET label = 8"), fails("check", "bloom_filter does not work on the array labels"),
 		),
 	})
 }

@@ -113,15 +113,20 @@ func (p *pipeline) compact(expected ...string) {
 	for _, topic := range expected {
 		before = append(before, rows(topic))
 	}
-	set := func(segment, dirty string) {
-		p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
-			_, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "segment.ms", Value: &segment}, {Name: "min.cleanable.dirty.ratio", Value: &dirty}}, p.topics()...)
-			p.must(err)
-		})
-	}
-	set("500", "0")
-	defer set("600000", "1") // or it would fold later changes before the consumer has read them
+	p.compactEagerly(true)
+	defer p.compactEagerly(false) // or it would fold later changes before the consumer has read them
 	for i, topic := range expected {
 		p.until(topic+" is compacted", func() bool { return rows(topic) < before[i]*2/3 })
 	}
+}
+
+func (p *pipeline) compactEagerly(on bool) {
+	segment, dirty := "600000", "1"
+	if on {
+		segment, dirty = "500", "0"
+	}
+	p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
+		_, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "segment.ms", Value: &segment}, {Name: "min.cleanable.dirty.ratio", Value: &dirty}}, p.topics()...)
+		p.must(err)
+	})
 }

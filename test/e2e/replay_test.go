@@ -17,11 +17,19 @@ func withoutPostgres(steps ...step) step {
 	return all(stop("producer"), in(superuser, "ALTER ROLE {name} NOLOGIN"), all(steps...), in(superuser, "ALTER ROLE {name} LOGIN"), start("producer"))
 }
 
+// onlyServingTable has the ledger refuse the positions of a twin of t from the given one on.
+func onlyServingTable(from string) step {
+	return func(p *pipeline) {
+		p.ch("ALTER TABLE {name}.treeline_offsets ADD CONSTRAINT refuse CHECK position < " + from + " OR table_uuid = '" +
+			p.chValue("SELECT uuid FROM system.tables WHERE database = '{name}' AND name = 'siphon_t'") + "'")
+	}
+}
+
+var noTwin = chIs("SELECT count() FROM system.tables WHERE database = '{name}' AND startsWith(name, '_treeline')", "0")
+
 // killedReplay kills the consumer while it fills the twin of t.
 func killedReplay(p *pipeline) {
-	// The ledger refuses the twin's last steps, so that the kill cannot come too late.
-	p.ch("ALTER TABLE {name}.treeline_offsets ADD CONSTRAINT refuse CHECK position < 90000 OR table_uuid = '" +
-		p.chValue("SELECT uuid FROM system.tables WHERE database = '{name}' AND name = 'siphon_t'") + "'")
+	onlyServingTable("90000")(p) // so that the kill cannot come too late
 	replay := exec.CommandContext(p.Context(), treeline, "replay", "t", "-c", p.config)
 	p.must(replay.Start())
 	untilLog("refuse")(p)
@@ -58,10 +66,14 @@ func TestReplay(t *testing.T) {
 			name: "a history that is incomplete",
 			steps: []step{
 				deleteRecords("{name}.public.t"), fails("replay t", "lost part of its history", "treeline snapshot public.t"), wait, tables("t"),
-				chIs("SELECT count() FROM system.tables WHERE database = '{name}' AND startsWith(name, '_treeline')", "0"),
+				noTwin,
 				succeeds("snapshot t"), succeeds("replay t"),
 				deleteTopic("{name}.public.t"), fails("replay t", "was deleted", "treeline snapshot public.t"), tables("t"), succeeds("snapshot t"),
 			},
+		},
+		{
+			name:  "a twin that fails",
+			steps: []step{onlyServingTable("0"), fails("replay t", "given up"), sql("UPDATE t SET v = 'still served'"), wait, tables("t"), noTwin},
 		},
 		{name: "a table that is missing", steps: []step{ch("DROP TABLE {name}.siphon_t SYNC"), succeeds("replay t"), tables("t")}},
 	})

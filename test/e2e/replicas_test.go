@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	pb "treeline/schemas/treeline/v1"
 )
 
 // twoOfEach starts with the end of the pipeline.
@@ -100,7 +102,7 @@ func TestReplicas(t *testing.T) {
 	runScenarios(t, []scenario{
 		exactlyOnce("frozen, killed, added and wiped", twoOfEach, withoutReload(disturbReplicas)),
 		treeScenario("partitions added to a view's topics",
-			watching(underRoot, "2500", grow("items"), move("1", "20")), sameViews,
+			watching(underRoot, "2500", polling(&pb.CountRequest{View: "items", Path: "7/1/"}, 2500, grow("items"), move("1", "20"))), sameViews,
 			watching(underRoot, "2500", grow("public.t", "public.namespaces", "by_project"), move("1", "10")), sameViews,
 			sql("DELETE FROM t WHERE id < 100"), move("2", "2"),
 		),

@@ -1,0 +1,205 @@
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	pb "treeline/schemas/treeline/v1"
+)
+
+// The mixer has its way with t. ticks only grows, so an audit must see each of its rows once; the generated column
+// has each one read by key. The 2000 below zero are there from the start, and stay under root 1 through every move.
+const (
+	soakSchema = `
+		CREATE TABLE namespaces (id int PRIMARY KEY, parent int); INSERT INTO namespaces VALUES (1, NULL), (10, 1), (20, 1), (100, 10);
+		CREATE TABLE t (id int PRIMARY KEY, token text DEFAULT '` + secret + `', home int DEFAULT 100); INSERT INTO t VALUES (0);
+		CREATE TABLE ticks (id serial PRIMARY KEY, home int, twice int GENERATED ALWAYS AS (2 * id) STORED); INSERT INTO ticks SELECT generate_series(-2000, -1), 100;
+		CREATE TABLE links (id serial PRIMARY KEY, tick int, label int)`
+	soakSettings = `
+tables: [{name: t, exclude: [token]}, {name: namespaces}, {name: ticks}, {name: links}]
+hierarchy:
+  table: namespaces
+  parent: parent
+  views:
+    - {name: items, table: t, namespace: home}
+    - {name: ticked, table: ticks, namespace: home, arrays: {labels: {table: links, parent: tick, value: label}}}`
+	faultsPerRound = 5
+)
+
+// campaign is one seed's run.
+type campaign struct {
+	*pipeline
+	random *rand.Rand
+	mixer  *mixer
+	// writing is held for each of the application's transactions. Whoever takes it knows that none is in doubt.
+	writing sync.Mutex
+	proxy   *faultyProxy
+	// commands are the reloads and replays that this round has begun.
+	commands []*exec.Cmd
+	// crashed says that ClickHouse has in this round, which excuses an audit. audit is its last error.
+	crashed bool
+	audit   string
+	backup  string
+}
+
+// TestSoak disturbs everything under a random workload, and checks the promises after every few faults.
+// SOAK_SEEDS lists the seeds, and SOAK_FAULTS gives the number of faults for each.
+func TestSoak(t *testing.T) {
+	faults, err := strconv.Atoi(cmp.Or(os.Getenv("SOAK_FAULTS"), "5"))
+	if err != nil {
+		t.Fatalf("SOAK_FAULTS: %v", err)
+	}
+	for text := range strings.FieldsSeq(cmp.Or(os.Getenv("SOAK_SEEDS"), "1")) {
+		t.Run("seed "+text, func(t *testing.T) {
+			seed, err := strconv.ParseUint(text, 10, 64)
+			if err != nil {
+				t.Fatalf("SOAK_SEEDS: %v", err)
+			}
+			c := &campaign{pipeline: newPipeline(t, ""), random: rand.New(rand.NewPCG(seed, 0)), mixer: &mixer{Rand: rand.New(rand.NewPCG(seed, 1)), secret: "token"}, audit: "0 missing, 0 repeated"}
+			c.begin()
+			var deck []fault
+			for done := 0; done < faults; done += faultsPerRound {
+				for len(deck) < faultsPerRound { // every kind comes once before any comes again
+					for _, i := range c.random.Perm(len(allFaults)) {
+						deck = append(deck, allFaults[i])
+					}
+				}
+				c.round(deck[:faultsPerRound])
+				deck = deck[faultsPerRound:]
+			}
+			secretStaysHome(c.pipeline)
+		})
+	}
+}
+
+func (c *campaign) begin() {
+	c.in(application, soakSchema)
+	c.proxy = c.proxyClickHouse()
+	c.configure(soakSettings)
+	all(start("producer", "enricher", "consumer", "api"), wait, audited("siphon_ticks", "id"))(c.pipeline)
+}
+
+func (c *campaign) round(faults []fault) {
+	c.crashed = false
+	c.under(c.work, func(p *pipeline) {
+		p.under(c.read(), func(*pipeline) {
+			for _, f := range faults {
+				c.idle(1500 * time.Millisecond)
+				c.Log(f.name)
+				f.inject(c)
+			}
+			c.wait()
+		})
+	})
+	for _, command := range c.commands {
+		_ = command.Wait() // a fault may have ended it early; the request stands all the same
+	}
+	c.commands = nil
+	c.check()
+}
+
+func (c *campaign) idle(upTo time.Duration) { time.Sleep(time.Duration(c.random.Int64N(int64(upTo)))) }
+
+// work is the application. Promise 4: none of its statements fails or hangs.
+func (c *campaign) work(stop context.Context) error {
+	var conn *pgx.Conn
+	ctx := context.WithoutCancel(stop)
+	transact := func(sql string) (err error) {
+		c.writing.Lock()
+		defer c.writing.Unlock()
+		if conn == nil || conn.Ping(ctx) != nil {
+			if conn, err = pgx.Connect(ctx, c.url(c.name, c.name)+"?statement_timeout=2min"); err != nil {
+				return err
+			}
+		}
+		if _, err := conn.Exec(ctx, sql); err != nil {
+			return errors.Join(fmt.Errorf("the application's %s: %w", sql, err), conn.Close(ctx))
+		}
+		return nil
+	}
+	for m := c.mixer; ; time.Sleep(time.Duration(m.IntN(50)) * time.Millisecond) {
+		sql := "INSERT INTO ticks (home) VALUES (20), (100); "
+		switch n := m.IntN(100); {
+		case n < 3:
+			sql += m.migration()
+		case n < 5:
+			sql += "UPDATE namespaces SET parent = 30 - parent WHERE id = 100"
+		case n < 25:
+			sql += fmt.Sprintf("INSERT INTO links (tick, label) VALUES (%d, %d)", m.IntN(200)-100, m.IntN(9))
+		case n < 30:
+			sql += fmt.Sprintf("DELETE FROM links WHERE id %% 17 = %d; UPDATE links SET tick = -tick WHERE id %% 19 = %[1]d", m.IntN(17))
+		case n < 70:
+			sql += m.change()
+		}
+		if err := transact(sql); err != nil {
+			return err
+		}
+		if stop.Err() != nil {
+			return conn.Close(ctx)
+		}
+	}
+}
+
+// read counts the lasting rows, in SQL and through the API. Promise 3: it may get no answer, but never a wrong one.
+func (c *campaign) read() func(context.Context) error {
+	api := c.grpc()
+	request := &pb.CountRequest{View: "ticked", NamespaceId: "100", Filters: []*pb.Filter{{Column: "id", Op: pb.Op_OP_LT, Values: []string{"0"}}}}
+	return func(stop context.Context) error {
+		answered := false
+		for ; stop.Err() == nil; time.Sleep(100 * time.Millisecond) {
+			var count uint64
+			err := c.clickhouse.QueryRow(c.Context(), c.expand("SELECT count() FROM {name}.ticked FINAL WHERE startsWith(traversal_path, '1/') AND id < 0")).Scan(&count)
+			got, apiErr := api.Count(c.Context(), request)
+			if err == nil && count != 2000 || apiErr == nil && got.Count != 2000 {
+				return fmt.Errorf("of 2000 moving rows a reader counted %d (answered: %t), and the API %v", count, err == nil, got)
+			}
+			answered = answered || err == nil && apiErr == nil
+		}
+		if !answered {
+			return errors.New("the readers got no answer in a whole round")
+		}
+		return nil
+	}
+}
+
+func (c *campaign) check() {
+	c.hangUp()
+	written := c.pgValue("pg_current_wal_lsn()")
+	c.wait()
+
+	// Promise 1.
+	const path = "CASE home WHEN 100 THEN '1/' || (SELECT parent FROM namespaces WHERE id = 100) || '/100/' ELSE '1/20/' END AS traversal_path"
+	all(withoutSecret, tables("ticks", "links", "namespaces"))(c.pipeline)
+	c.equal("items", "SELECT *, "+path+" FROM t", c.secretColumns()...)
+	c.equal("ticked", "SELECT t.*, coalesce(labels, '{}') AS labels, "+path+" FROM ticks t LEFT JOIN (SELECT tick, array_agg(DISTINCT label) AS labels FROM links GROUP BY 1) l ON tick = t.id")
+
+	// Promise 2.
+	audit := c.chValue("SELECT concat(" + c.pgValue("SELECT count(*) FROM ticks WHERE id > 0") + " - uniqExact(id), ' missing, ', count() - uniqExact(id), ' repeated') FROM {name}.audit_siphon_ticks")
+	if audit != c.audit && !c.crashed {
+		c.Fatalf("the audit has %s; before this round, %s", audit, c.audit)
+	} else if audit != c.audit {
+		c.Logf("after the crash the audit has %s", audit)
+	}
+	c.audit = audit
+
+	// Promises 4, 5 and 7. Promise 6 is checked at the end.
+	untilPG("SELECT confirmed_flush_lsn > '" + written + "'" + slotOf)(c.pipeline)
+	c.until("status finds no fault", func() bool { _, status := c.command("status"); return status == 0 })
+	for name, service := range c.services {
+		if peak, err := service.PeakRSS(); err != nil || peak > 1<<30 {
+			c.Fatalf("the %s has held %d bytes (%v)", name, peak, err)
+		}
+	}
+}
