@@ -41,7 +41,8 @@ func (s *selection) tally(r *pb.CountRequest, maxGroups int) (t *tally, err erro
 			if join != "" {
 				return nil, invalid("groupBy has two arrays; keep one")
 			}
-			join = fmt.Sprintf(" LEFT ARRAY JOIN arrayDistinct(%[1]s) AS %[2]s, arrayEnumerate(arrayDistinct(%[1]s)) AS %[2]s_place", key, element)
+			// With the cast, an empty array gives NULL and not 0.
+			join = fmt.Sprintf(" LEFT ARRAY JOIN arrayDistinct(%[1]s)::%[3]s AS %[2]s, arrayEnumerate(arrayDistinct(%[1]s)) AS %[2]s_place", key, element, c.Type.ClickHouse(false))
 			key, share = element, "countIf("+element+"_place <= 1)"
 		}
 		if isFloat(c.Type) {
