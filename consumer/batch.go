@@ -86,7 +86,7 @@ func (b *batch) nextSchema(epoch event.Version) (next *source) {
 	return next
 }
 
-// collect fills a batch, up to the given offsets if there are any. After a second of silence it leaves it empty.
+// collect fills a batch, up to the given offsets if there are any. After a silence it leaves it empty.
 func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 	for idle := false; ; {
 		done := b.repeat != nil || limits != nil
@@ -122,6 +122,8 @@ func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 		wait := time.Second
 		if !b.began.IsZero() {
 			wait = max(idleAfter, time.Until(b.began.Truncate(beat).Add(beat)))
+		} else if s.replay != nil {
+			wait = beat // the twin may be done
 		}
 		arrived, err := s.feed.Poll(ctx, wait)
 		if err != nil {

@@ -31,7 +31,7 @@ type replayRequests struct {
 func (r *replayRequests) asked(ctx context.Context, target string) (_ event.Version, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if time.Since(r.read) > time.Second {
+	if time.Since(r.read) > time.Second/2 {
 		if r.requests, r.reports, err = r.board.Read(ctx); err != nil {
 			return 0, err
 		}
@@ -59,8 +59,9 @@ type replay struct {
 	// lead is where the serving table stands. While the twin chases it, it is all that the two share.
 	lead atomic.Pointer[[]warehouse.Entry]
 	stop context.CancelFunc
-	// chased delivers the outcome of a chase: nil if the twin has come up to the lead.
-	chased chan error
+	// chased is closed when a chase has ended. err is then nil if the twin has come up to the lead.
+	chased chan struct{}
+	err    error
 }
 
 // outdated reports whether a table is due a replay: one was asked for, or the shards have changed.
@@ -92,8 +93,9 @@ func (s *sink) tendReplay(ctx context.Context) (err error) {
 
 	s.replay.lead.Store(new(slices.Clone(s.entries)))
 	select {
-	case err := <-s.replay.chased:
-		if s.replay.chased = nil; err == nil {
+	case <-s.replay.chased:
+		err := s.replay.err
+		if err == nil {
 			err = s.replay.catchUp(ctx) // the last of the way, while the serving table stands still
 		}
 		if err != nil {
@@ -145,11 +147,11 @@ func (s *sink) beginReplay(ctx context.Context) error {
 func (r *replay) chase(ctx context.Context, lead []warehouse.Entry) {
 	r.lead.Store(new(slices.Clone(lead)))
 	ctx, r.stop = context.WithCancel(ctx)
-	stop, chased := r.stop, make(chan error, 1)
-	r.chased = chased
+	r.chased = make(chan struct{})
 	go func() {
-		defer stop()
-		chased <- r.catchUp(ctx)
+		r.err = r.catchUp(ctx)
+		r.stop()
+		close(r.chased)
 	}()
 }
 
@@ -236,9 +238,8 @@ func (s *sink) closeReplay() {
 	if s.replay == nil {
 		return
 	}
-	if s.replay.stop(); s.replay.chased != nil {
-		_ = <-s.replay.chased // it ends for having been stopped
-	}
+	s.replay.stop()
+	<-s.replay.chased
 	s.replay.twin.feed.Close()
 	s.replay = nil
 }
