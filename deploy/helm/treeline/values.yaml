@@ -52,7 +52,7 @@ services:
     resources:
       requests: {cpu: 500m, memory: 256Mi}
       limits: {memory: 512Mi}
-  # It needs about 200 MiB a view, and the table of paths counts as one. One replica may come to hold them all.
+  # The GitLab preset's five views take about 1.1 GiB. One replica may come to hold them all.
   enricher:
     replicas: 2
     resources:
