@@ -86,7 +86,7 @@ func (s *Service) explain(ctx context.Context, err error) error {
 	case code == proto.ErrBadQueryParameter, code >= proto.ErrCannotParseEscapeSequence && code <= proto.ErrCannotParseInputAssertionFailed:
 		return invalid("a value of the viewer or the cursor does not fit its type; correct it")
 	case code == 0:
-		s.log.Error("a query failed", "error", s.db.Explain(err))
+		s.log.Error("a query failed", "error", err)
 		return refuse(connect.CodeUnavailable, "ClickHouse cannot be reached; try again, or see `treeline status`")
 	}
 	s.log.Error("ClickHouse refused a query; its system.query_log has the reason", "code", code.String())

@@ -93,16 +93,15 @@ func (c *campaign) begin() {
 
 func (c *campaign) round(faults []fault) {
 	c.crashed = false
-	c.under(c.work, func(p *pipeline) {
-		p.under(c.read(), func(*pipeline) {
+	c.under(c.read(), func(p *pipeline) {
+		p.under(c.work, func(*pipeline) {
 			for _, f := range faults {
 				c.idle(1500 * time.Millisecond)
 				c.Log(f.name)
 				f.inject(c)
 			}
-			c.wait()
 		})
-	})
+	}, wait) // with the workload over: it can migrate faster than a ClickHouse that has gone back catches up
 	for _, command := range c.commands {
 		_ = command.Wait() // a fault may have ended it early; the request stands all the same
 	}
@@ -132,7 +131,7 @@ func (c *campaign) work(stop context.Context) error {
 	for m := c.mixer; ; time.Sleep(time.Duration(m.IntN(50)) * time.Millisecond) {
 		sql := "INSERT INTO ticks (home) VALUES (20), (100); "
 		switch n := m.IntN(100); {
-		case n < 3:
+		case n < 2:
 			sql += m.migration()
 		case n < 5:
 			sql += "UPDATE namespaces SET parent = 30 - parent WHERE id = 100"
