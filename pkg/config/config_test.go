@@ -212,3 +212,17 @@ func TestColumnNames(t *testing.T) {
 		equal(t, [2]bool{name.Matches("token"), name.Matches("Token")}, want)
 	}
 }
+
+func TestNumbersAsDurations(t *testing.T) {
+	equal(t, parse(t, oneTable+"verify: {every: 0}").Verify.Every, 0)
+	if _, err := Parse([]byte(oneTable + "max_lag: 20")); err == nil || !strings.Contains(err.Error(), "missing unit") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestEmptyVisibilityIsRefused(t *testing.T) {
+	_, err := Parse([]byte(oneTable + "hierarchy:\n  table: t\n  parent: p\n  views:\n    - name: v\n      table: t\n      namespace: n\n      visibility:\n      # id = 1"))
+	if err == nil || !strings.Contains(err.Error(), "empty visibility") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -84,7 +84,7 @@ func keepMeaning(entry *ast.MappingValueNode) {
 			entry.Value = ast.Mapping(value.GetToken(), true)
 		}
 	case ast.IntegerType, ast.FloatType, ast.BoolType:
-		if strings.Contains(entry.GetPath(), ".where.") || strings.HasPrefix(entry.GetPath(), "$.kafka.sasl.") { // 010 is not 8, and as text 1.10 is not 1.1
+		if spelledOut.MatchString(entry.GetPath()) { // 010 is not 8, as text 1.10 is not 1.1, and a duration needs its unit unless it is 0
 			entry.Value = ast.String(value.GetToken())
 		}
 	}
@@ -98,6 +98,7 @@ var (
 	reference    = regexp.MustCompile(`\$\{(\w+|file:[^}\n]+)\}`)
 	masked       = regexp.MustCompile(mask + `\w+` + mask)
 	tableColumns = regexp.MustCompile(`^\$\.tables\[\d+\]\.columns$`)
+	spelledOut   = regexp.MustCompile(`\.where\.|^\$\.(kafka\.sasl\.|max_lag$|api\.timeout$|verify\.every$)`)
 	guardSection = regexp.MustCompile(`^\$\.(kafka|clickhouse|http)\.(tls|sasl)$`)
 	// credential matches the values that only a command which uses their system has to have.
 	credential = regexp.MustCompile(`^\$\.(postgres\.|clickhouse\.|kafka\.(brokers|schema_registry|tls|sasl)|http\.tokens)`)

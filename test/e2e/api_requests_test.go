@@ -154,6 +154,7 @@ func TestAPI(t *testing.T) {
 	}
 	runScenarios(t, []scenario{
 		withRule("requests", "api: {max_groups: 10, timeout: 2m}", refusals, reflects, seesOwnCommit,
+			func(p *pipeline) { p.expect(2, "api --listen 192.0.2.1:8080", "http.tokens") }, // before it tries to listen
 			replies("List", `{"view": "items", "path": "/", "viewer": {"user": "4"}, "orderBy": [{"column": "id"}], "limit": 1}`,
 				`"rows":[{"id":"1","labels":["4","30"],"namespace_id":"2","project_id":"1","title":"title 1","traversal_path":"0/2/"}]`),
 			replies("Count", `{"view": "items", "path": "7/", "viewer": {"user": "0", "title": "' OR 1 = 1 --\\"}}`, `{"count":"0","groups":[]}`),

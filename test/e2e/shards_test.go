@@ -36,7 +36,7 @@ func TestShards(t *testing.T) {
 			func(p *pipeline) { p.must(p.shards[1].Kill()) }, move("2", "2"),
 			replies("Count", `{"view": "items", "path": "/"}`, "unavailable"),
 			func(p *pipeline) { p.must(p.shards[1].Start(p.Context())) }, wait, sameViews,
-			onShard(1, ch("DROP DATABASE {name}_local SYNC"), ch("DROP DATABASE {name} SYNC")), wait, onShard(1, sameViews),
+			onShard(1, ch("DROP DATABASE {name}_local SYNC"), ch("DROP DATABASE {name} SYNC")), recovered, onShard(1, sameViews),
 		)),
 		// The first shard's tables are made to look like those of a cluster that had only that one.
 		onTwoShards(scenario{
