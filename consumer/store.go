@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"treeline/pkg/column"
+	"treeline/pkg/warehouse"
 )
 
 // Exactly once, in four steps: check that the table and the ledger are as we left them;
@@ -93,8 +93,6 @@ func (s *sink) insertOnce(ctx context.Context, b *batch) error {
 	}
 }
 
-var pushingToView = regexp.MustCompile("(?s).*(while pushing to view (?:\\w+|`[^`]+`)\\.(?:\\w+|`[^`]+`))")
-
 // withoutValues hides the message of a refused insert, unless it is about the server. A user's view or constraint may quote the row.
 func withoutValues(err error) error {
 	refusal, ok := errors.AsType[*clickhouse.Exception](err)
@@ -102,8 +100,8 @@ func withoutValues(err error) error {
 		return err
 	}
 	message := proto.Error(refusal.Code).String()
-	if view := pushingToView.FindStringSubmatch(refusal.Message); view != nil {
-		message += " " + view[1]
+	if view := warehouse.PushingToView.FindStringSubmatch(refusal.Message); view != nil {
+		message += " while pushing to view " + view[1]
 	}
 	return &clickhouse.Exception{Code: refusal.Code, Message: message + "; ClickHouse's system.query_log has the rest"}
 }

@@ -77,9 +77,8 @@ func disowned(stage Stage) Problem {
 }
 
 var (
-	exception     = regexp.MustCompile(`(?s)code: (\d+), message: .*`)
-	pushingToView = regexp.MustCompile("(?s).*while pushing to view ((?:\\w+|`[^`]+`)\\.(?:\\w+|`[^`]+`))")
-	referencedBy  = regexp.MustCompile(`DROP column .* which is referenced by materialized view \[(.*)\]`)
+	exception    = regexp.MustCompile(`(?s)code: (\d+), message: .*`)
+	referencedBy = regexp.MustCompile(`DROP column .* which is referenced by materialized view \[(.*)\]`)
 )
 
 // withoutValues puts the name of ClickHouse's error in place of its message, which may quote a row.
@@ -95,7 +94,7 @@ func withoutValues(text string) string {
 // failing is for a stage that is trying again after an error.
 func failing(stage Stage, r control.Report) Problem {
 	const mendView = "correct or drop the view (ClickHouse's system.query_log has its message); the consumer then goes on by itself"
-	switch cause, pushed, reader := withoutValues(r.Text), pushingToView.FindStringSubmatch(r.Text), referencedBy.FindStringSubmatch(r.Text); {
+	switch cause, pushed, reader := withoutValues(r.Text), warehouse.PushingToView.FindStringSubmatch(r.Text), referencedBy.FindStringSubmatch(r.Text); {
 	case pushed != nil:
 		return Problem{Kind: brokenViewKind, Cause: fmt.Sprintf("materialized view %s breaks inserts: %s", pushed[1], cause), Remedy: mendView}
 	case reader != nil:

@@ -18,9 +18,8 @@ func TwinName(table string) string { return "_treeline_replay_" + table }
 type Progress struct {
 	// Mark is the source time up to which the table is whole. It is 0 until the first load has arrived.
 	Mark event.Version
-	// Epoch and Replay are the lowest of the shards' stamps. Schema and Columns are the first shard's.
+	// Epoch and Replay are the lowest of the shards' stamps. Columns is the first shard's.
 	Epoch, Replay event.Version
-	Schema        event.SchemaID
 	Columns       Columns
 	// Identity changes whenever another table takes the name, or the columns change.
 	Identity string
@@ -52,7 +51,7 @@ func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
 }
 
 func progress(name string, first Stamp, shards []Shard, states []*State) Progress {
-	p := Progress{Mark: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Schema: first.Schema, Columns: first.Columns, Entries: map[string]map[int32]Entry{}}
+	p := Progress{Mark: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Columns: first.Columns, Entries: map[string]map[int32]Entry{}}
 	for i, state := range states {
 		t := state.Tables[name]
 		var mark event.Version

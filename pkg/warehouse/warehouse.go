@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -102,6 +103,9 @@ func Code(err error) int32 {
 	}
 	return 0
 }
+
+// PushingToView finds, in an error's text, the materialized view that has failed an insert.
+var PushingToView = regexp.MustCompile("(?s).*while pushing to view ((?:\\w+|`[^`]+`)\\.(?:\\w+|`[^`]+`))")
 
 // Explain adds the remedy to an error from a first use of the connection, and says whether to try again.
 func (db *DB) Explain(err error) error {
