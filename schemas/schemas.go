@@ -1,19 +1,13 @@
 // Package schemas holds the Avro schemas of the control records, and the GitLab preset.
 package schemas
 
-import _ "embed"
+import "embed"
 
-// The control records' schemas. A stored record starts with its schema's fingerprint, which is its format's version.
-var (
-	//go:embed position.avsc
-	Position string
-	//go:embed table.avsc
-	Table string
-	//go:embed request.avsc
-	Request string
-	//go:embed report.avsc
-	Report string
-)
+// Control has the schema that each kind of control record is written with, as KIND.avsc, and those
+// that earlier releases wrote, as released/KIND.VERSION.avsc. A record starts with its schema's fingerprint.
+//
+//go:embed *.avsc released/*.avsc
+var Control embed.FS
 
 // GitLab is the tables and hierarchy of a configuration for GitLab's database.
 //

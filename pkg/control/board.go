@@ -11,7 +11,6 @@ import (
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
 	"treeline/pkg/service"
-	"treeline/schemas"
 )
 
 // Request asks the producer to read a table again, the enricher to rebuild a view, or the consumer to replay.
@@ -62,8 +61,8 @@ const (
 )
 
 var (
-	requests = newCodec[Request](schemas.Request)
-	reports  = newCodec[Report](schemas.Report)
+	requests = newCodec[Request]("request")
+	reports  = newCodec[Report]("report")
 )
 
 // Board is the control topic. It is safe for concurrent use.

@@ -10,7 +10,6 @@ import (
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
 	"treeline/pkg/tracking"
-	"treeline/schemas"
 )
 
 // Position says how much of the WAL is on the topics. It commits together with the events.
@@ -27,6 +26,8 @@ type Position struct {
 	// Sent counts that transaction's changes which have been dealt with.
 	Sent    int64         `json:"sent"`
 	Version event.Version `json:"version"`
+	// AsOf is the source time of the last probe that has come back, or 0.
+	AsOf event.Version `json:"as_of"`
 	// Gap records a gap that only the stream could show.
 	Gap string `json:"gap"`
 }
@@ -45,8 +46,8 @@ const (
 )
 
 var (
-	positions = newCodec[Position](schemas.Position)
-	tables    = newCodec[tracking.Table](schemas.Table)
+	positions = newCodec[Position]("position")
+	tables    = newCodec[tracking.Table]("table")
 )
 
 // FetchCheckpoint reads the last committed checkpoint once.

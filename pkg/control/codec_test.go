@@ -1,6 +1,8 @@
 package control
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"strings"
@@ -50,6 +52,68 @@ func roundTrip[T any](t *testing.T, c codec[T]) {
 			t.Errorf("%T of another format: got %v", zero, err)
 		}
 	}
+
+	// Each field that a release has written must still have a place in the struct.
+	for _, schema := range c.byFingerprint {
+		var fields avroType
+		if err := json.Unmarshal([]byte(schema.Schema()), &fields); err != nil {
+			t.Fatal(err)
+		}
+		native, _, err := schema.NativeFromTextual([]byte(fields.sample()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		data, err := schema.SingleFromNative(nil, native)
+		if err != nil {
+			t.Fatal(err)
+		}
+		text, err := c.text(data)
+		if err != nil {
+			t.Fatal(err)
+		}
+		strict := json.NewDecoder(bytes.NewReader(text))
+		strict.DisallowUnknownFields()
+		if err := strict.Decode(new(T)); err != nil {
+			t.Errorf("%T cannot hold a record of %s: %v", zero, schema.TypeName(), err)
+		}
+	}
+}
+
+// avroType is a type in an Avro schema.
+type avroType struct {
+	Type   string
+	Items  *avroType
+	Fields []struct {
+		Name string
+		Type avroType
+	}
+}
+
+func (a *avroType) UnmarshalJSON(text []byte) error {
+	if text[0] == '"' {
+		return json.Unmarshal(text, &a.Type)
+	}
+	type plain avroType
+	return json.Unmarshal(text, (*plain)(a))
+}
+
+// sample returns a value that has every field, as JSON.
+func (a avroType) sample() string {
+	switch a.Type {
+	case "record":
+		var fields []string
+		for _, f := range a.Fields {
+			fields = append(fields, fmt.Sprintf("%q: %s", f.Name, f.Type.sample()))
+		}
+		return "{" + strings.Join(fields, ", ") + "}"
+	case "array":
+		return "[" + a.Items.sample() + "]"
+	case "string":
+		return `"AAAA"` // also base64
+	case "boolean":
+		return "true"
+	}
+	return "1"
 }
 
 func TestRecordsRoundTrip(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 	"treeline/pkg/avro"
 	"treeline/pkg/column"
 	"treeline/pkg/event"
-	"treeline/schemas"
 )
 
 // Repair asks the producer or the enricher to publish some rows again, as it finds them. It names no
@@ -43,7 +42,7 @@ func (r RepairRow) Fields(s *event.Schema) []column.Field {
 
 const repairPrefix = "repair/"
 
-var repairs = newCodec[Repair](schemas.Repair)
+var repairs = newCodec[Repair]("repair")
 
 func (r Repair) key(target string) string {
 	return repairPrefix + strconv.FormatInt(int64(r.At), 10) + "/" + target

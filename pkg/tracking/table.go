@@ -39,6 +39,9 @@ type Table struct {
 	Load Load `json:"load"`
 	// NewLeaves are partitions whose rows are still to be read.
 	NewLeaves []uint32 `json:"new_leaves,omitempty"`
+	// Ahead is the version of the last row that was read from the table and may be newer than the stream, or 0
+	// once the stream has passed that reading. Until then the topic shows no state that the source ever had.
+	Ahead event.Version `json:"ahead"`
 	// Request is the last request for a snapshot that was taken up.
 	Request event.Version `json:"request"`
 
@@ -50,6 +53,8 @@ type Table struct {
 	Inexact int64 `json:"inexact"`
 	// SetAside counts the rows that are undelivered, also those that the dead-letter topic does not name.
 	SetAside int64 `json:"set_aside"`
+	// SetAsideSince is a source time before which none of those rows had changed; 0 if there is none.
+	SetAsideSince event.Version `json:"set_aside_since"`
 }
 
 // Attribute is a source column, published or not.
@@ -81,6 +86,8 @@ type Leaf struct {
 // Load is a reading of the table's rows in key order.
 type Load struct {
 	Wanted bool `json:"wanted"`
+	// Optional says that the topic lacks nothing that the producer knows of: an operator has asked for the load.
+	Optional bool `json:"optional"`
 	// NotBefore is a source time that the stream must pass first. Otherwise an
 	// event from before a rewrite could outrank the rewritten row.
 	NotBefore event.Version `json:"not_before"`
@@ -107,6 +114,11 @@ func (t *Table) Stalled() bool { return t.Problem != "" || t.TopicLost }
 
 // Whole reports whether all that the stream has passed is on the topic.
 func (t *Table) Whole() bool { return !t.Stalled() && !t.Load.Wanted && len(t.NewLeaves) == 0 }
+
+// Complete is Whole, or would be but for a load that is optional.
+func (t *Table) Complete() bool {
+	return !t.Stalled() && (!t.Load.Wanted || t.Load.Optional) && len(t.NewLeaves) == 0
+}
 
 // Attribute returns the source of the published column with the given id.
 func (t *Table) Attribute(id int) Attribute {

@@ -14,48 +14,55 @@ import (
 )
 
 // Binding is a view resolved against one schema of each input.
+//
+// Its JSON is stored, and the enricher rebuilds the view when that changes. So the JSON names stay as they are, and a new field takes omitzero.
 type Binding struct {
 	// Rows is the view's table, and Home the column that points at a namespace, or at a row of Via.
-	Rows config.TableName
-	Home Ref
+	Rows config.TableName `json:"Rows"`
+	Home Ref              `json:"Home"`
 
-	Namespaces config.TableName
+	Namespaces config.TableName `json:"Namespaces"`
 	// ID is the namespaces' key. Exactly one of TraversalIDs and Parent is set; Prefix may be.
-	ID, TraversalIDs, Parent, Prefix Ref
+	ID           Ref `json:"ID"`
+	TraversalIDs Ref `json:"TraversalIDs"`
+	Parent       Ref `json:"Parent"`
+	Prefix       Ref `json:"Prefix"`
 
-	Via    *Via
-	Arrays []Array
+	Via    *Via    `json:"Via"`
+	Arrays []Array `json:"Arrays"`
 
 	// Columns is the view's: the path, those kept of Rows, then the arrays.
-	Columns []column.Column
+	Columns []column.Column `json:"Columns"`
 }
 
 // Ref is a column of an input. Its ID is 0 if there is none.
 type Ref struct {
-	ID    int
-	Type  column.Type
-	Index int `json:"-"` // in the input's schema
+	ID    int         `json:"ID"`
+	Type  column.Type `json:"Type"`
+	Index int         `json:"-"` // in the input's schema
 }
 
 // Via is the table between rows and namespaces.
 type Via struct {
-	Table         config.TableName
-	ID, Namespace Ref
+	Table     config.TableName `json:"Table"`
+	ID        Ref              `json:"ID"`
+	Namespace Ref              `json:"Namespace"`
 }
 
 // Array is a link table's part in a view.
 type Array struct {
-	Table         config.TableName
-	Parent, Value Ref
+	Table  config.TableName `json:"Table"`
+	Parent Ref              `json:"Parent"`
+	Value  Ref              `json:"Value"`
 	// Key is the column of Rows that Parent points at.
-	Key   Ref
-	Where []Condition
+	Key   Ref         `json:"Key"`
+	Where []Condition `json:"Where"`
 }
 
 // Condition keeps the links whose column has a value.
 type Condition struct {
-	Column Ref
-	Value  column.Field
+	Column Ref          `json:"Column"`
+	Value  column.Field `json:"Value"`
 }
 
 // The ids of a view's own columns lie below those of source columns.
