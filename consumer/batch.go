@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"treeline/pkg/avro"
 	"treeline/pkg/event"
 	"treeline/pkg/warehouse"
@@ -46,10 +48,15 @@ type batch struct {
 	began               time.Time
 	// moves says that it has rows of a move, whose rest the enricher holds back until these are taken.
 	moves bool
+	// held says that a partition has stopped at a row which waits for the tables of the view's rule.
+	held bool
 	// lastPartition and lastVersion identify the last row.
 	lastPartition int32
 	lastVersion   event.Version
 }
+
+// promise is what a mark says: the source time up to which all has been sent, and its place in the producer's order.
+type promise struct{ asOf, passed event.Version }
 
 // source is how to read the events of one schema.
 type source struct {
@@ -90,6 +97,7 @@ func (b *batch) nextSchema(epoch event.Version) (next *source) {
 func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 	for idle := false; ; {
 		done := b.repeat != nil || limits != nil
+		b.held = false
 		for i, q := range s.feed.Queues {
 			below := int64(math.MaxInt64)
 			if b.repeat != nil {
@@ -101,19 +109,22 @@ func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 				return err
 			}
 			done = done && q.Next >= below
+			entry := &b.entries[i]
+			entry.Position = q.Next
 			// A new table passes through the topic's history, and is not whole by the marks of long ago.
-			if b.entries[i].Position = q.Next; b.entries[i].Mark != 0 || q.Next >= q.End || limits != nil {
-				b.entries[i].Mark = max(b.entries[i].Mark, s.whole[i])
+			if s.whole[i].asOf != 0 && (entry.Mark != 0 || q.Next >= q.End || limits != nil) {
+				entry.Mark, entry.Passed = s.whole[i].asOf, s.whole[i].passed
 			}
-			if s.schema != nil && q.Partition >= s.schema.Partitions && b.entries[i].Mark == 0 {
-				b.entries[i].Mark = b.entries[0].Mark // an added partition has nothing for this table, which serves until the next is whole
+			if s.schema != nil && q.Partition >= s.schema.Partitions && entry.Mark == 0 {
+				// An added partition has nothing for this table, which serves until the next is whole.
+				entry.Mark, entry.Passed = b.entries[0].Mark, b.entries[0].Passed
 			}
 		}
 		if b.began.IsZero() && !slices.Equal(b.entries, s.entries) {
 			b.began = time.Now()
 		}
 		if b.repeat == nil {
-			settled, limit := idle && (b.bytes < busyBytes || b.moves || b.entries[0].Mark > s.entries[0].Mark), maxBatchAge
+			settled, limit := idle && (b.bytes < busyBytes || b.moves || b.entries[0].Mark != s.entries[0].Mark), maxBatchAge
 			if s.feed.Behind() {
 				settled, limit = false, 4*maxBatchAge
 			}
@@ -121,6 +132,12 @@ func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 		}
 		if done {
 			return nil
+		}
+		if b.held {
+			if advanced, err := s.awaitRule(ctx); err != nil || !advanced && b.repeat == nil {
+				return err
+			}
+			continue
 		}
 		wait := time.Second
 		if !b.began.IsZero() {
@@ -148,7 +165,19 @@ func (s *sink) takeFrom(ctx context.Context, b *batch, i int, below int64) error
 			b.ahead[i], b.repeat = from, nil // a batch that this table cannot take was never inserted
 			return nil
 		}
+		traced := false
 		if err == nil {
+			switch {
+			case s.mustHold(&e):
+				b.held = true
+				return nil
+			case e.IsMove() && q.Second() == nil:
+				return nil // no batch may end between a move and its trace
+			case e.IsMove():
+				traced = isTraceOf(q.Second(), &e) && q.Second().Offset < below
+			case e.IsTrace() && from.toTable != nil && s.serves(b, i):
+				return errFolded
+			}
 			err = s.add(b, i, &e, from)
 		}
 		if errors.Is(err, avro.ErrCorrupt) || errors.Is(err, event.ErrUnknownSchema) {
@@ -156,11 +185,31 @@ func (s *sink) takeFrom(ctx context.Context, b *batch, i int, below int64) error
 		} else if err != nil {
 			return err
 		}
-		if q.Take(); b.bytes > b.room && b.repeat == nil {
+		q.Take()
+		if traced {
+			q.Take()
+		}
+		if b.bytes > b.room && b.repeat == nil {
 			s.makeRoom(ctx, b)
 		}
 	}
 	return nil
+}
+
+// errFolded reports a trace without its move. Inserted, it would hide the row until the record that replaced the move had arrived.
+var errFolded = errors.New("compaction has removed a move that the table had yet to take; a new table is being filled from the topic")
+
+func isTraceOf(r *kgo.Record, move *event.Event) bool {
+	if r.Attrs.IsControl() {
+		return false
+	}
+	e, err := event.Decode(r.Value)
+	return err == nil && e.IsTrace() && e.Version == move.Version-1
+}
+
+// serves reports whether readers take the table for whole in one of the sink's partitions.
+func (s *sink) serves(b *batch, i int) bool {
+	return s.table.Name == s.target.Table && b.entries[i].Mark != 0 && b.entries[i].Gap == 0
 }
 
 func sum(sizes []int) (total int) {
@@ -197,9 +246,13 @@ func (s *sink) add(b *batch, i int, e *event.Event, from *source) error {
 	entry.Gap = entry.Gap.After(e, from.Epoch)
 	switch {
 	case from.toTable == nil: // its epoch is over
+	case e.Op == event.Mark && e.AsOf == 0:
 	case e.Op == event.Mark:
-		if s.seen[i] = max(s.seen[i], e.AsOf); entry.Gap == 0 {
-			s.whole[i] = max(s.whole[i], e.AsOf)
+		s.seen[i] = e.AsOf
+		if entry.Gap == 0 && s.target.View {
+			s.whole[i] = promise{e.AsOf, e.Passed}
+		} else if entry.Gap == 0 {
+			s.whole[i] = promise{e.AsOf, e.Version}
 		}
 	case e.Op == event.Sweep:
 		b.sweeps[i] = max(b.sweeps[i], e.Version)
@@ -218,8 +271,12 @@ func (s *sink) add(b *batch, i int, e *event.Event, from *source) error {
 		}
 		b.block.add(e, fields, from.toTable.Inexact(e.Inexact), partition)
 		size := len(e.Row) + len(e.Inexact) + 8*len(fields) + 32 // Native pads what Avro packs
-		if b.bytes += size; len(e.OldPath) > 0 {
-			b.bytes, b.moves = b.bytes+size, true
+		b.bytes += size
+		if e.IsMove() {
+			b.bytes, b.moves = b.bytes+len(e.OldPath)+8*len(fields)+32, true
+		}
+		if s.target.View {
+			entry.Needs = max(entry.Needs, e.Needs)
 		}
 		b.lastPartition, b.lastVersion = partition, e.Version
 	}

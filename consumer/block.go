@@ -23,6 +23,7 @@ type block struct {
 	inexactEnds, inexactNames, inexactText []byte
 	inexactCount                           uint64
 
+	blank   []column.Field
 	oldPath []byte
 }
 
@@ -36,21 +37,49 @@ type vector struct {
 func newBlock(s *event.Schema) *block {
 	b := &block{flags: make([][]byte, len(s.Columns))}
 	for _, c := range s.Columns {
-		b.columns = append(b.columns, vector{Column: c})
+		b.columns, b.blank = append(b.columns, vector{Column: c}), append(b.blank, blank(c))
 	}
 	return b
 }
 
+// tombstoneDate is in every date and time of a tombstone, outside its key. Under a user's TTL a tombstone must outlast the rows
+// that it hides, or they would return. This leaves room for 25 years within a DateTime of 32 bits.
+const tombstoneDate = "2080-01-01"
+
+// blank returns what a tombstone has in a column that is not in the key.
+func blank(c column.Column) (f column.Field) {
+	switch c.Type {
+	case column.Type{Kind: column.Date}, column.Type{Kind: column.FarDate}:
+		f, _ = c.Type.Append(nil, []byte(tombstoneDate))
+	case column.Type{Kind: column.Timestamp}:
+		f, _ = c.Type.Append(nil, []byte(tombstoneDate+" 00:00:00"))
+	}
+	return f
+}
+
 // add appends an event's row. A move adds a tombstone at the old path too, one version earlier, so that no reader sees a tie.
 func (b *block) add(e *event.Event, fields []column.Field, inexact event.Inexact, partition int32) {
-	if len(e.OldPath) > 0 {
-		path := fields[0]
-		b.oldPath = avro.AppendBytes(append(b.oldPath[:0], avro.Present), e.OldPath)
-		fields[0] = b.oldPath
-		b.addRow(fields, inexact, e.Version-1, true, partition)
-		fields[0] = path
+	if e.Op == event.Delete {
+		b.addRow(b.tombstone(fields), nil, e.Version, true, partition)
+		return
 	}
-	b.addRow(fields, inexact, e.Version, e.Op == event.Delete, partition)
+	if e.IsMove() {
+		tombstone := b.tombstone(fields)
+		b.oldPath = avro.AppendBytes(append(b.oldPath[:0], avro.Present), e.OldPath)
+		tombstone[0] = b.oldPath
+		b.addRow(tombstone, nil, e.Version-1, true, partition)
+	}
+	b.addRow(fields, inexact, e.Version, false, partition)
+}
+
+// tombstone keeps only a row's key, since no merge ever removes it. The result is reused by the next call.
+func (b *block) tombstone(fields []column.Field) []column.Field {
+	for i, f := range fields {
+		if b.columns[i].Key > 0 {
+			b.blank[i] = f
+		}
+	}
+	return b.blank
 }
 
 func (b *block) addRow(fields []column.Field, inexact event.Inexact, version event.Version, deleted bool, partition int32) {

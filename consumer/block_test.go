@@ -8,11 +8,11 @@ import (
 	"treeline/pkg/event"
 )
 
-func TestMoveAddsATombstoneOneVersionEarlier(t *testing.T) {
-	b := newBlock(&event.Schema{Columns: []column.Column{{Name: column.ViewPath}, {Name: "n", Type: column.Type{Kind: column.Int16}, Nullable: true}}})
+func TestMoveAddsABlankTombstoneOneVersionEarlier(t *testing.T) {
+	b := newBlock(&event.Schema{Columns: []column.Column{{Name: column.ViewPath, Key: 1}, {Name: "n", Type: column.Type{Kind: column.Int16}, Nullable: true}}})
 	b.add(&event.Event{Op: event.Update, Version: 9, OldPath: []byte("1/")}, []column.Field{column.Field("\x02\x042/"), {2, 3}}, nil, 5)
 	const pad = "\x00\x00\x00\x00\x00\x00\x00"
-	want := "\x021/\x022/" + "\x00\x00" + "\xfe\xff\xfe\xff" + // paths, null map, values
+	want := "\x021/\x022/" + "\x01\x00" + "\x00\x00\xfe\xff" + // paths, null map, values
 		"\x08" + pad + "\x09" + pad + "\x01\x00" + // versions, deleted
 		"\x05\x00\x00\x00\x05\x00\x00\x00" + "\x00" + pad + "\x00" + pad // partitions, empty maps
 	if got, err := io.ReadAll(b.native()); err != nil || string(got) != want || b.rows != 2 {

@@ -73,11 +73,20 @@ func (s *sink) create(ctx context.Context, name string, t warehouse.Table, exist
 // beginEpoch makes the table for an epoch that all partitions have reached.
 func (s *sink) beginEpoch(ctx context.Context, to *source) error {
 	for p := range s.entries {
-		s.entries[p].Mark, s.whole[p] = 0, 0
+		s.entries[p].Mark, s.entries[p].Passed, s.whole[p] = 0, 0, promise{}
 	}
 	return s.rebuild(ctx, warehouse.Stamp{
 		Format: warehouse.Format, Topic: to.Topic, Epoch: to.Epoch, Revision: to.Revision, Schema: to.id, Replay: s.replayAsked, Shard: s.db.Place(),
 	}, to.Schema)
+}
+
+// refill makes a new table the one being filled, from the start of the topic. The feed has to be opened again.
+func (s *sink) refill(ctx context.Context) error {
+	stamp := s.table.Stamp
+	stamp.Replay, stamp.Shard, stamp.Columns = max(stamp.Replay, s.replayAsked)+1, s.db.Place(), ""
+	s.closeReplay()
+	clear(s.entries)
+	return s.rebuild(ctx, stamp, s.schema)
 }
 
 // rebuild makes a new table the one being filled, from where the entries stand.

@@ -31,7 +31,7 @@ func newLedger(db warehouse.Shard) *ledger {
 	l.writes.run = func(ctx context.Context, rows [][]string) (struct{}, error) {
 		for {
 			err := db.Exec(unchecked(ctx), "INSERT INTO "+db.Name(warehouse.Ledger)+
-				" (table_uuid, topic_id, partition, position, mark, gap, topic) VALUES "+strings.Join(slices.Concat(rows...), ", "))
+				" (table_uuid, topic_id, partition, position, mark, passed, needs, gap, topic) VALUES "+strings.Join(slices.Concat(rows...), ", "))
 			if warehouse.Code(err) != quorumPending || service.Sleep(ctx, writeWindow) != nil {
 				return struct{}{}, err
 			}
@@ -51,7 +51,7 @@ func unchecked(ctx context.Context) context.Context {
 // durable keeps a power cut from saving the ledger and losing the rows.
 const durable = "fsync_after_insert = 1, fsync_part_directory = 1"
 
-// create makes the database and the ledger, if they are missing.
+// create makes the database and the ledger, if they are missing, and migrates a ledger of format 1.
 func (l *ledger) create(ctx context.Context) error {
 	database, err := l.db.CheckServer(ctx)
 	if err != nil {
@@ -62,10 +62,25 @@ func (l *ledger) create(ctx context.Context) error {
 			return l.db.Explain(err)
 		}
 	}
-	return l.db.Explain(l.db.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+l.db.Name(warehouse.Ledger)+` (
-		table_uuid UUID, topic_id UUID, partition Int32, position UInt64, mark DateTime64(6, 'UTC'), gap Int64, topic String
-	) ENGINE = `+engine(database.Replicated)+`(position) ORDER BY (table_uuid, topic_id, partition)
-	SETTINGS old_parts_lifetime = 10, auto_statistics_types = '', `+durable+" COMMENT "+warehouse.Stamp{Format: warehouse.Format}.SQL()))
+	tables, err := l.db.ReadTables(ctx)
+	if err != nil {
+		return err
+	}
+	name, stamp := l.db.Name(warehouse.Ledger), warehouse.Stamp{Format: warehouse.LedgerFormat}.SQL()
+	switch existing, exists := tables[warehouse.Ledger]; {
+	case !exists:
+		err = l.db.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+name+` (
+			table_uuid UUID, topic_id UUID, partition Int32, position UInt64, mark DateTime64(6, 'UTC'), gap Int64, topic String, passed Int64, needs Int64
+		) ENGINE = `+engine(database.Replicated)+`(position) ORDER BY (table_uuid, topic_id, partition)
+		SETTINGS old_parts_lifetime = 10, auto_statistics_types = '', `+durable+" COMMENT "+stamp)
+	case existing.Format < warehouse.LedgerFormat:
+		if err = l.db.Exec(ctx, "ALTER TABLE "+name+" ADD COLUMN IF NOT EXISTS passed Int64, ADD COLUMN IF NOT EXISTS needs Int64"); err == nil {
+			err = l.db.Exec(ctx, "ALTER TABLE "+name+" MODIFY COMMENT "+stamp)
+		}
+	case existing.Format > warehouse.LedgerFormat:
+		return service.Fatal(fmt.Errorf("ClickHouse table %s has format %d, from a later release of Treeline; run that release", warehouse.Ledger, existing.Format))
+	}
+	return l.db.Explain(err)
 }
 
 // read returns a state that is no older than the call.
@@ -78,7 +93,8 @@ func (l *ledger) write(ctx context.Context, table warehouse.Table, topic kafka.T
 	var rows []string
 	for i, e := range entries {
 		mark := time.UnixMicro(int64(e.Mark)).UTC().Format("2006-01-02 15:04:05.000000")
-		rows = append(rows, fmt.Sprintf("('%s', '%s', %d, %d, '%s', %d, %s)", table.UUID, topic.ID, partitions[i], e.Position, mark, e.Gap, warehouse.Literal(topic.Name)))
+		rows = append(rows, fmt.Sprintf("('%s', '%s', %d, %d, '%s', %d, %d, %d, %s)",
+			table.UUID, topic.ID, partitions[i], e.Position, mark, e.Passed, e.Needs, e.Gap, warehouse.Literal(topic.Name)))
 	}
 	if _, err := l.writes.do(ctx, rows); err != nil {
 		return fmt.Errorf("write to %s: %w", warehouse.Ledger, err)

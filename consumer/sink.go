@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,9 +46,12 @@ type sink struct {
 	// starved says that its last wait for a grant was in vain.
 	starved bool
 
-	// seen is the latest source time that each partition has promised, and whole the latest that came with no gap before it.
-	seen, whole []event.Version
-	loggedGap   bool
+	// seen is the last source time that each partition has promised, and whole the last promise that came with no gap before it.
+	seen      []event.Version
+	whole     []promise
+	loggedGap bool
+	// rulePassed is how far the tables of a view's rule were last seen to have come.
+	rulePassed event.Version
 
 	replayState
 }
@@ -90,7 +94,7 @@ func (s *sink) open(ctx context.Context, member *kafka.Member) error {
 	if err != nil {
 		return err
 	}
-	if _, exists := state.Tables[warehouse.Ledger]; !exists {
+	if state.Tables[warehouse.Ledger].Format != warehouse.LedgerFormat {
 		if err := s.ledger.create(ctx); err != nil {
 			return err
 		}
@@ -115,7 +119,7 @@ func (s *sink) open(ctx context.Context, member *kafka.Member) error {
 
 // openFeed starts reading where the entries stand.
 func (s *sink) openFeed(ctx context.Context) (err error) {
-	s.seen, s.whole = make([]event.Version, len(s.partitions)), make([]event.Version, len(s.partitions))
+	s.seen, s.whole = make([]event.Version, len(s.partitions)), make([]promise, len(s.partitions))
 	if s.schema != nil {
 		s.pending = s.unfinished()
 	}
@@ -145,10 +149,12 @@ func (s *sink) batch(ctx context.Context, limits []int64) (b *batch, err error) 
 func (s *sink) round(ctx context.Context) error {
 	before := s.entries[0].Mark
 	b, err := s.batch(ctx, nil)
-	if err != nil {
+	if errors.Is(err, errFolded) {
+		return cmp.Or(s.refill(ctx), err)
+	} else if err != nil {
 		return err
 	}
-	marked := b.entries[0].Mark > before
+	marked := b.entries[0].Mark != before
 	if slices.Max(b.sweeps) != 0 {
 		s.refusal = nil // a snapshot has ended, and may have made the history whole
 	}

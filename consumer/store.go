@@ -167,15 +167,20 @@ func (s *sink) insert(ctx context.Context, columns io.Reader, rows int, token st
 
 // sweep inserts tombstones, and may be repeated. A DELETE would briefly revive old rows as it removed the tombstones over them.
 func (s *sink) sweep(ctx context.Context, b *batch) error {
-	key := quoteAll(s.layout.key)
 	for i, before := range b.sweeps {
 		if before == 0 {
 			continue
 		}
-		sql := fmt.Sprintf(`INSERT INTO %[1]s (%[2]s, %[3]s, %[4]s, %[5]s) SELECT %[2]s, fromUnixTimestamp64Micro(%[6]d), true, %[5]s
+		names, values := slices.Clone(s.layout.key), quoteAll(s.layout.key)
+		for _, c := range s.schema.Columns {
+			if f := blank(c); c.Key == 0 && !f.IsNull() {
+				names, values = append(names, c.Name), values+", "+literal(c.Type, f)
+			}
+		}
+		sql := fmt.Sprintf(`INSERT INTO %[1]s (%[2]s, %[3]s, %[4]s, %[5]s) SELECT %[8]s, fromUnixTimestamp64Micro(%[6]d), true, %[5]s
 			FROM %[1]s FINAL WHERE %[5]s = %[7]d AND %[3]s < fromUnixTimestamp64Micro(%[6]d)
 			SETTINGS use_skip_indexes_if_final = 1, use_skip_indexes_if_final_exact_mode = 1`,
-			s.db.Name(s.table.Name), key, s.layout.version, s.layout.deleted, column.Partition, before, s.partitions[i])
+			s.db.Name(s.table.Name), quoteAll(names), s.layout.version, s.layout.deleted, column.Partition, before, s.partitions[i], values)
 		if err := s.db.Exec(unchecked(ctx), sql); err != nil {
 			return fmt.Errorf("sweep ClickHouse table %s: %w", s.table.Name, withoutValues(err))
 		}

@@ -25,10 +25,7 @@ func (s *sink) resume(ctx context.Context) error {
 		return s.reconcileFrom(ctx, existing)
 	}
 	s.Log.Warn("ClickHouse was restarted while a column was being renamed, and may have lost its values")
-	stamp := s.table.Stamp
-	stamp.Replay, stamp.Shard, stamp.Columns = max(stamp.Replay, s.replayAsked)+1, s.db.Place(), ""
-	clear(s.entries)
-	return s.rebuild(ctx, stamp, s.schema)
+	return s.refill(ctx)
 }
 
 // mayBeTorn reports whether a rename is due, and the table's last change is older than the server's start.

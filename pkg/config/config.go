@@ -103,41 +103,45 @@ type Table struct {
 }
 
 // Hierarchy describes the tree of namespaces.
+//
+// Its JSON, with one view's, is that view's stored identity: the enricher rebuilds the view when it changes.
+// So the JSON names stay as they are. A new key is left out of it, or takes omitzero if it affects the rows.
 type Hierarchy struct {
-	Table        TableName  `yaml:"table"`
-	TraversalIDs ColumnName `yaml:"traversal_ids"`
-	Parent       ColumnName `yaml:"parent"`
-	Prefix       ColumnName `yaml:"prefix"`
-	Views        []View     `yaml:"views"`
+	Table        TableName  `yaml:"table" json:"Table"`
+	TraversalIDs ColumnName `yaml:"traversal_ids" json:"TraversalIDs"`
+	Parent       ColumnName `yaml:"parent" json:"Parent"`
+	Prefix       ColumnName `yaml:"prefix" json:"Prefix"`
+	Views        []View     `yaml:"views" json:"Views"`
 }
 
 // View files a table's rows under their namespaces' paths.
 type View struct {
-	Name      string           `yaml:"name"`
-	Table     TableName        `yaml:"table"`
-	Namespace ColumnName       `yaml:"namespace"`
-	Via       *Via             `yaml:"via"`
-	Exclude   []ColumnName     `yaml:"exclude"`
-	Arrays    map[string]Array `yaml:"arrays"`
+	Name      string           `yaml:"name" json:"Name"`
+	Table     TableName        `yaml:"table" json:"Table"`
+	Namespace ColumnName       `yaml:"namespace" json:"Namespace"`
+	Via       *Via             `yaml:"via" json:"Via"`
+	Exclude   []ColumnName     `yaml:"exclude" json:"Exclude"`
+	Arrays    map[string]Array `yaml:"arrays" json:"Arrays"`
 
-	// The enricher rebuilds a view whose JSON has changed. These two do not affect the rows.
 	Visibility *string               `yaml:"visibility" json:"-"`
 	Indexes    map[ColumnName]string `yaml:"indexes" json:"-"`
+	// RuleTables lists the pipeline's ClickHouse tables that Visibility names.
+	RuleTables []string `yaml:"-" json:"-"`
 }
 
 // Via is a table between a view's rows and their namespaces.
 type Via struct {
-	Table     TableName  `yaml:"table"`
-	Namespace ColumnName `yaml:"namespace"`
+	Table     TableName  `yaml:"table" json:"Table"`
+	Namespace ColumnName `yaml:"namespace" json:"Namespace"`
 }
 
 // Array gathers a column of a link table onto the rows that the links point at.
 type Array struct {
-	Table  TableName  `yaml:"table"`
-	Parent ColumnName `yaml:"parent"`
-	Value  ColumnName `yaml:"value"`
+	Table  TableName  `yaml:"table" json:"Table"`
+	Parent ColumnName `yaml:"parent" json:"Parent"`
+	Value  ColumnName `yaml:"value" json:"Value"`
 	// Where keeps the links whose columns have these values. A nil value stands for NULL.
-	Where map[ColumnName]*string `yaml:"where"`
+	Where map[ColumnName]*string `yaml:"where" json:"Where"`
 }
 
 // PathsView is the built-in view of each namespace's own path.

@@ -57,6 +57,7 @@ func (c *Config) resolve() error {
 	}
 	if len(f) == 0 {
 		c.checkNames(&f)
+		c.resolveRules(&f)
 	}
 	return errors.Join(f...)
 }

@@ -22,6 +22,8 @@ type Target struct {
 	Inputs []TableName
 	// Indexes gives the type of the skip index on each column that has one.
 	Indexes map[ColumnName]string
+	// RuleTables are the ClickHouse tables that a view's rule reads.
+	RuleTables []string
 }
 
 // Targets lists the tables, then the views.
@@ -35,27 +37,32 @@ func (c *Config) Targets() []Target {
 		targets = append(targets, Target{Name: t.Name.String(), Topic: c.TableTopic(t.Name), Table: table, Inputs: []TableName{t.Name}})
 	}
 	for _, v := range c.Views {
-		targets = append(targets, Target{Name: v.Name, Topic: c.ViewTopic(v.Name), Table: v.Name, View: true, Inputs: c.Inputs(v), Indexes: v.Indexes})
+		targets = append(targets, Target{Name: v.Name, Topic: c.ViewTopic(v.Name), Table: v.Name, View: true, Inputs: c.Inputs(v), Indexes: v.Indexes, RuleTables: v.RuleTables})
 	}
 	return targets
 }
 
-// Inputs lists the tables that a view reads, each once.
+// Inputs lists the tables that a view reads, each once, starting with that of its rows.
 func (c *Config) Inputs(v View) []TableName {
-	all := []TableName{v.Table, c.Hierarchy.Table}
-	if v.Via != nil {
-		all = append(all, v.Via.Table)
-	}
-	for _, name := range slices.Sorted(maps.Keys(v.Arrays)) {
-		all = append(all, v.Arrays[name].Table)
-	}
 	var inputs []TableName
-	for _, name := range all {
+	for _, name := range append([]TableName{v.Table}, c.Context(v)...) {
 		if !slices.Contains(inputs, name) {
 			inputs = append(inputs, name)
 		}
 	}
 	return inputs
+}
+
+// Context lists the tables that give a view's rows their paths and arrays. It may repeat one, and have that of the rows.
+func (c *Config) Context(v View) []TableName {
+	tables := []TableName{c.Hierarchy.Table}
+	if v.Via != nil {
+		tables = append(tables, v.Via.Table)
+	}
+	for _, name := range slices.Sorted(maps.Keys(v.Arrays)) {
+		tables = append(tables, v.Arrays[name].Table)
+	}
+	return tables
 }
 
 var notInTopic = regexp.MustCompile(`[^A-Za-z0-9._-]`)

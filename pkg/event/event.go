@@ -19,6 +19,9 @@ func At(t time.Time) Version { return Version(t.UnixMicro()) }
 // Next returns the version after v, for something that happened at cause.
 func (v Version) Next(cause Version) Version { return max(v+1, cause) }
 
+// LongAgo, as a mark's AsOf, says that the table has been loaded, and vouches for no commit.
+const LongAgo Version = 1
+
 // Op says what an event is.
 type Op uint8
 
@@ -32,7 +35,7 @@ const (
 	Read
 	// Sweep says that this partition's rows older than its version are gone.
 	Sweep
-	// Mark lies between source transactions. The producer sends each one to every partition of every table.
+	// Mark lies between source transactions. The producer sends it to every partition of every table that it is for.
 	Mark
 )
 
@@ -46,10 +49,20 @@ type Event struct {
 	Version Version
 	// LSN is where the source transaction committed.
 	LSN int64
-	// AsOf, on a mark, says that everything committed before this source time
-	// has been sent. It is 0 when there is nothing new to promise, as during a load.
+	// AsOf, on a mark, says that everything committed before this source time has been sent. The last mark's counts,
+	// also if the source's clock has gone back. It is 0 when there is nothing to promise, as during a first load.
 	AsOf Version
-	// OldPath, on a view's event, is the path that the row leaves.
+	// Needs and Passed keep a row from being shown before the changes that decide who may see it. They are the producer's versions.
+	//
+	// On a table's topic, a row that was read from the table may be newer than its place in the stream. Its Needs is then its
+	// own version, and the first mark whose Passed is as high follows all that was committed before the reading.
+	//
+	// On a view's topic, a row's Needs is a table's mark which follows all that was committed before the row was written.
+	// A mark's Passed is the tables' mark that it passes on.
+	//
+	// Only rows have Needs and only marks have Passed. They are stored in the fields of AsOf and LSN.
+	Needs, Passed Version
+	// OldPath, on a view's event, is the path that the row leaves. See IsMove and IsTrace.
 	OldPath []byte
 	// Inexact is an Avro map from column name to PostgreSQL's text, for each value that its column does not hold exactly.
 	Inexact Inexact
@@ -60,13 +73,24 @@ type Event struct {
 // HasRow reports whether the event carries a row.
 func (e *Event) HasRow() bool { return e.Op < Sweep }
 
+// IsMove reports whether the event takes a row from OldPath to its new path.
+func (e *Event) IsMove() bool { return len(e.OldPath) > 0 && e.Op != Delete }
+
+// IsTrace reports whether the event is the tombstone that follows a move, under the key of the path that was left.
+// It has no values, so compaction can keep it for good. Whoever has read the move does not need it.
+func (e *Event) IsTrace() bool { return len(e.OldPath) > 0 && e.Op == Delete }
+
 // Append appends the event in the Confluent wire format.
 func (e *Event) Append(dst []byte) []byte {
 	dst = binary.BigEndian.AppendUint32(append(dst, 0), uint32(e.Schema))
 	dst = avro.AppendLong(dst, int64(e.Op))
 	dst = avro.AppendLong(dst, int64(e.Version))
-	dst = avro.AppendLong(dst, e.LSN)
-	dst = avro.AppendLong(dst, int64(e.AsOf))
+	lsn, asOf := e.LSN, e.Needs
+	if e.Op == Mark {
+		lsn, asOf = int64(e.Passed), e.AsOf
+	}
+	dst = avro.AppendLong(dst, lsn)
+	dst = avro.AppendLong(dst, int64(asOf))
 	dst = avro.AppendBytes(dst, e.OldPath)
 	dst = append(append(dst, e.Inexact...), 0)
 	if !e.HasRow() {
@@ -84,7 +108,10 @@ func Decode(value []byte) (Event, error) {
 	op := r.Long()
 	e := Event{
 		Schema: SchemaID(binary.BigEndian.Uint32(value[1:])), Op: Op(op),
-		Version: Version(r.Long()), LSN: r.Long(), AsOf: Version(r.Long()), OldPath: r.Bytes(), Inexact: cutInexact(&r),
+		Version: Version(r.Long()), LSN: r.Long(), Needs: Version(r.Long()), OldPath: r.Bytes(), Inexact: cutInexact(&r),
+	}
+	if e.Op == Mark {
+		e.Passed, e.AsOf, e.LSN, e.Needs = Version(e.LSN), e.Needs, 0, 0
 	}
 	if op < 0 || op > int64(Mark) || r.Present() != e.HasRow() {
 		r.Fail()

@@ -91,15 +91,19 @@ func randomSchema(r *rand.Rand) *Schema {
 }
 
 func randomEvent(r *rand.Rand, s *Schema) (e Event, fields []column.Field, native map[string]any) {
-	e = Event{Schema: SchemaID(r.Uint32()), Op: Op(r.IntN(int(Mark) + 1)), Version: Version(r.Int64()), LSN: r.Int64() >> r.IntN(64), AsOf: Version(r.IntN(3))}
+	lsn, asOf := r.Int64()>>r.IntN(64), r.Int64N(3)
+	e = Event{Schema: SchemaID(r.Uint32()), Op: Op(r.IntN(int(Mark) + 1)), Version: Version(r.Int64()), LSN: lsn, Needs: Version(asOf)}
+	if e.Op == Mark {
+		e.LSN, e.Needs, e.Passed, e.AsOf = 0, 0, Version(lsn), Version(asOf)
+	}
 	e.OldPath = []byte("1/22/")[:r.IntN(6)]
 	inexact, row := map[string]any{}, map[string]any{}
 	for i := range r.IntN(3) {
 		e.Inexact, inexact[fmt.Sprint(i)] = e.Inexact.Add(fmt.Sprint(i), []byte("NaN")), []byte("NaN")
 	}
 	native = map[string]any{
-		"op": []string{"INSERT", "UPDATE", "DELETE", "READ", "SWEEP", "MARK"}[e.Op], "version": int64(e.Version), "lsn": e.LSN,
-		"as_of": int64(e.AsOf), "old_path": string(e.OldPath), "inexact": inexact, "row": nil,
+		"op": []string{"INSERT", "UPDATE", "DELETE", "READ", "SWEEP", "MARK"}[e.Op], "version": int64(e.Version), "lsn": lsn,
+		"as_of": asOf, "old_path": string(e.OldPath), "inexact": inexact, "row": nil,
 	}
 	if !e.HasRow() {
 		return e, nil, native

@@ -96,7 +96,7 @@ func (c *Cluster) OpenFeed(ctx context.Context, from func(t Topic, partition int
 // Poll waits up to the given time for records, and reports whether any came.
 func (f *Feed) Poll(ctx context.Context, wait time.Duration) (bool, error) {
 	for _, q := range f.Queues {
-		if full := q.bytes > 4*f.cluster.fetchBytes(); full != q.paused {
+		if full := q.bytes > 4*f.cluster.fetchBytes() && len(q.records) > 1; full != q.paused {
 			q.paused = full
 			if partition := (map[string][]int32{q.Topic: {q.Partition}}); full {
 				f.client.PauseFetchPartitions(partition)
@@ -141,9 +141,9 @@ func (f *Feed) Poll(ctx context.Context, wait time.Duration) (bool, error) {
 	return false, nil
 }
 
-// Behind reports whether a queue has run dry while the broker has more for it.
+// Behind reports whether a queue has run dry, but for a record that may wait for its Second, while the broker has more for it.
 func (f *Feed) Behind() bool {
-	return slices.ContainsFunc(f.Queues, func(q *Queue) bool { return len(q.records) == 0 && q.Next < q.stable })
+	return slices.ContainsFunc(f.Queues, func(q *Queue) bool { return len(q.records) <= 1 && q.Next+int64(len(q.records)) < q.stable })
 }
 
 // Close stops fetching.
@@ -165,6 +165,14 @@ func (q *Queue) Peek(below int64) *kgo.Record {
 		q.Take()
 	}
 	return nil
+}
+
+// Second returns what follows the record that Peek returned, be it a commit marker, or nil if that has yet to be fetched.
+func (q *Queue) Second() *kgo.Record {
+	if len(q.records) < 2 {
+		return nil
+	}
+	return q.records[1]
 }
 
 // Take removes the record that Peek returned.

@@ -1,6 +1,7 @@
 package warehouse
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -18,6 +19,8 @@ func TwinName(table string) string { return "_treeline_replay_" + table }
 type Progress struct {
 	// Mark is the source time up to which the table is whole. It is 0 until the first load has arrived.
 	Mark event.Version
+	// Passed is the lowest of the partitions', and Needs the highest. See Entry.
+	Passed, Needs event.Version
 	// Epoch and Replay are the lowest of the shards' stamps. Columns is the first shard's.
 	Epoch, Replay event.Version
 	Columns       Columns
@@ -43,33 +46,41 @@ func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
 	for _, state := range states {
 		for name, t := range state.Tables {
 			if _, done := all[name]; !done && t.Topic != "" {
-				all[name] = progress(name, t.Stamp, shards, states)
+				all[name] = ProgressOf(name, shards, states)
 			}
 		}
 	}
 	return all, nil
 }
 
-func progress(name string, first Stamp, shards []Shard, states []*State) Progress {
-	p := Progress{Mark: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Columns: first.Columns, Entries: map[string]map[int32]Entry{}}
+// ProgressOf returns a table's progress from a reading of each shard.
+func ProgressOf(name string, shards []Shard, states []*State) Progress {
+	var first Stamp
+	for _, state := range states {
+		first = cmp.Or(first, state.Tables[name].Stamp)
+	}
+	p := Progress{Mark: math.MaxInt64, Passed: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Columns: first.Columns, Entries: map[string]map[int32]Entry{}}
 	for i, state := range states {
 		t := state.Tables[name]
-		var mark event.Version
+		var whole Entry
 		for topic, entries := range state.entries[t.UUID] {
 			if p.Entries[topic] == nil {
 				p.Entries[topic] = map[int32]Entry{}
 			}
 			maps.Copy(p.Entries[topic], entries)
-			least := event.Version(math.MaxInt64)
+			least := Entry{Mark: math.MaxInt64, Passed: math.MaxInt64}
 			for _, e := range entries {
-				least = min(least, e.Mark)
+				least.Mark, least.Passed, p.Needs = min(least.Mark, e.Mark), min(least.Passed, e.Passed), max(p.Needs, e.Needs)
 			}
-			mark = max(mark, least) // what a deleted topic promised still holds
+			if cmp.Or(cmp.Compare(least.Passed, whole.Passed), cmp.Compare(least.Mark, whole.Mark)) > 0 {
+				whole = least // what a deleted topic promised still holds
+			}
 		}
 		if t.Epoch != first.Epoch || t.Shard != shards[i].Place() {
-			mark = 0 // the shards do not agree on where a row belongs
+			whole = Entry{} // the shards do not agree on where a row belongs
 		}
-		p.Mark, p.Epoch, p.Replay, p.Identity = min(p.Mark, mark), min(p.Epoch, t.Epoch), min(p.Replay, t.Replay), p.Identity+t.identity()
+		p.Mark, p.Passed = min(p.Mark, whole.Mark), min(p.Passed, whole.Passed)
+		p.Epoch, p.Replay, p.Identity = min(p.Epoch, t.Epoch), min(p.Replay, t.Replay), p.Identity+t.identity()
 	}
 	return p
 }

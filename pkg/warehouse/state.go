@@ -16,8 +16,8 @@ import (
 // with the data, so a restored backup or a dropped table rewinds by itself.
 const Ledger = "treeline_offsets"
 
-// Format is the version of the tables' layout and of the ledger's.
-const Format = 1
+// Format is the version of the tables' layout, and LedgerFormat that of the ledger's. A ledger of format 1 has no Passed and no Needs.
+const Format, LedgerFormat = 1, 2
 
 // Stamp is the comment of a table that the consumer made. It says which schema the table has, or is being altered to.
 type Stamp struct {
@@ -72,7 +72,11 @@ type Entry struct {
 	Position int64
 	// Mark is the last source time up to which the partition's rows are whole.
 	Mark event.Version
-	Gap  event.Gap
+	// Passed is that mark's place in the producer's order, which no clock can disturb.
+	Passed event.Version
+	// Needs is the highest that any of a view's rows has had. Its rule's tables must have passed it.
+	Needs event.Version
+	Gap   event.Gap
 }
 
 // State is one reading of the tables and the ledger.
@@ -127,9 +131,15 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 		Position  int64  `ch:"p"`
 		Mark      int64  `ch:"m"`
 		Gap       int64  `ch:"g"`
+		Passed    int64  `ch:"v"`
+		Needs     int64  `ch:"n"`
+	}
+	order := "argMax(passed, position) AS v, argMax(needs, position) AS n"
+	if tables[Ledger].Format < LedgerFormat { // the consumer has yet to migrate it
+		order = "toInt64(0) AS v, toInt64(0) AS n"
 	}
 	err = db.Select(ctx, &lines, `SELECT toString(table_uuid) AS t, toString(topic_id) AS id, partition,
-		toInt64(max(position)) AS p, toUnixTimestamp64Micro(argMax(mark, position)) AS m, argMax(gap, position) AS g
+		toInt64(max(position)) AS p, toUnixTimestamp64Micro(argMax(mark, position)) AS m, argMax(gap, position) AS g, `+order+`
 		FROM `+db.Name(Ledger)+` GROUP BY table_uuid, topic_id, partition`)
 	if err != nil && Code(err) != proto.ErrUnknownTable && Code(err) != proto.ErrUnknownDatabase {
 		return nil, fmt.Errorf("read %s: %w", Ledger, db.Explain(err))
@@ -141,7 +151,9 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 		if state.entries[l.Table][l.Topic] == nil {
 			state.entries[l.Table][l.Topic] = map[int32]Entry{}
 		}
-		state.entries[l.Table][l.Topic][l.Partition] = Entry{l.Position, event.Version(l.Mark), event.Gap(l.Gap)}
+		state.entries[l.Table][l.Topic][l.Partition] = Entry{
+			Position: l.Position, Mark: event.Version(l.Mark), Passed: event.Version(l.Passed), Needs: event.Version(l.Needs), Gap: event.Gap(l.Gap),
+		}
 	}
 	return state, nil
 }

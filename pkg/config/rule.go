@@ -1,0 +1,73 @@
+package config
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Inert matches SQL's strings and comments. It starts a pattern that is to pass over what they hold.
+const Inert = `(?is)'(?:[^'\\]|\\.)*'|(?:--|//|#)[^\n]*|/\*.*?\*/|`
+
+// sqlName passes over parameters too. It matches a name, and the dot that makes it a qualifier.
+var sqlName = regexp.MustCompile(Inert + `\{[^{}]*\}|(?:"([^"]*)"|` + "`([^`]*)`" + `|(\w+))(\s*\.)?`)
+
+// ruleTables finds the pipeline's tables in a view's rule. Any name of one counts, since too many only make the view wait
+// longer. The view's own may be a column's too, and counts only where a table's is due.
+func ruleTables(v View, targets []Target) (tables []string) {
+	if v.Visibility == nil {
+		return nil
+	}
+	tableDue := false
+	for _, m := range sqlName.FindAllStringSubmatch(*v.Visibility, -1) {
+		name := m[1] + m[2] + m[3]
+		if name == "" || m[4] != "" {
+			continue
+		}
+		known := slices.ContainsFunc(targets, func(t Target) bool { return t.Table == name })
+		if known && (name != v.Name || tableDue) && !slices.Contains(tables, name) {
+			tables = append(tables, name)
+		}
+		tableDue = slices.Contains([]string{"FROM", "JOIN"}, strings.ToUpper(m[3]))
+	}
+	return tables
+}
+
+// resolveRules refuses rules that read their own view, however indirectly. A view's rows wait for its rule's tables.
+func (c *Config) resolveRules(f *faults) {
+	targets := c.Targets()
+	for i, v := range c.Views {
+		c.Views[i].RuleTables = ruleTables(v, targets)
+	}
+	for _, v := range c.Views {
+		reached := slices.Clone(v.RuleTables)
+		for range c.Views {
+			for _, other := range c.Views {
+				if slices.Contains(reached, other.Name) {
+					reached = append(reached, other.RuleTables...)
+				}
+			}
+			slices.Sort(reached)
+			reached = slices.Compact(reached)
+		}
+		f.unless(!slices.Contains(reached, v.Name),
+			"view %s, visibility: the rule reads the view itself, or another whose rule does, so a row could arrive before the revoke that hides it; read the %s table that the view is made from",
+			v.Name, TablePrefix)
+	}
+}
+
+// Governs reports whether a table's rows place those of a view, add to them, or decide who may see them.
+func (c *Config) Governs(table TableName) bool {
+	targets := c.Targets()
+	for _, v := range c.Views {
+		if slices.Contains(c.Context(v), table) {
+			return true
+		}
+		for _, t := range targets {
+			if slices.Contains(v.RuleTables, t.Table) && slices.Contains(t.Inputs, table) {
+				return true
+			}
+		}
+	}
+	return false
+}
