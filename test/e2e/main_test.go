@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ func withServers(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	treeline = binaries.Treeline
+	treeline = cmp.Or(os.Getenv("TREELINE_BINARY"), binaries.Treeline)
 	if servers, err = stack.Start(ctx, stack.Options{Devstack: binaries.Devstack, Embedded: stack.EmbeddedFromEnv(), Guarded: true}); err != nil {
 		return err
 	}
