@@ -1,6 +1,7 @@
 package query
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"regexp"
@@ -39,7 +40,7 @@ func global(sql string) string {
 var sqlToken = regexp.MustCompile(inert + `\{\s*(\w+)\s*:\s*([^{}]+?)\s*\}|"([^"]*)"|` + "`([^`]*)`" + `|(\w+)`)
 
 // CheckRules refuses what the API would at its start.
-func CheckRules(c *config.Config) error {
+func CheckRules(_ context.Context, c *config.Config) error {
 	_, err := parseRules(c)
 	return err
 }

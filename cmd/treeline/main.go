@@ -112,7 +112,7 @@ func (f *flags) execute(ctx context.Context, command string) error {
 
 	switch command {
 	case "check":
-		return errors.Join(a.Check(ctx), query.CheckRules(c))
+		return errors.Join(a.Check(ctx), query.CheckRules(ctx, c))
 	case "status":
 		return f.Status.execute(ctx, a)
 	case "verify":
