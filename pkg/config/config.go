@@ -100,6 +100,14 @@ type Table struct {
 	Optional []ColumnName          `yaml:"optional_columns"`
 	Exclude  []ColumnName          `yaml:"exclude"`
 	Types    map[ColumnName]string `yaml:"types"`
+
+	// ViewsExclude lists what the views of the table's rows exclude.
+	ViewsExclude []ColumnName `yaml:"-"`
+}
+
+// Hides reports whether the table, or a view of its rows, excludes any of the names.
+func (t Table) Hides(names ...string) bool {
+	return AnyMatches(t.Exclude, names...) || AnyMatches(t.ViewsExclude, names...)
 }
 
 // Hierarchy describes the tree of namespaces.

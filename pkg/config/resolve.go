@@ -75,6 +75,9 @@ func (c *Config) resolveHierarchy(f *faults) {
 		where := "view " + v.Name
 		f.unless(viewName.MatchString(v.Name), "view name %q is not usable; start with a letter, and use up to 100 letters, digits and underscores", v.Name)
 		listed(where, v.Table)
+		if i := slices.IndexFunc(c.Tables, func(t Table) bool { return t.Name == v.Table }); i >= 0 {
+			c.Tables[i].ViewsExclude = append(c.Tables[i].ViewsExclude, v.Exclude...)
+		}
 		f.unless(v.Namespace != "", "%s has no namespace; name the column that points at the namespace", where)
 		if v.Via != nil {
 			listed(where+", via", v.Via.Table)

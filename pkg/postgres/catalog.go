@@ -33,6 +33,8 @@ type Relation struct {
 	OID           uint32
 	Schema, Table string
 	Kind          string
+	// Written is the transaction that last changed the table's own definition, as ADD COLUMN does.
+	Written string
 	// Slots is the highest attribute number ever given, to dropped columns too.
 	Slots    int
 	Estimate int64

@@ -1,7 +1,7 @@
 -- One statement, so one snapshot. It calls nothing that locks a user's table.
 -- $1, $2: schemas and names; $3: the oids that they last had; $4: the publication.
 WITH RECURSIVE roots AS (
-    SELECT c.*, n.nspname
+    SELECT c.*, c.xmin::text AS written, n.nspname
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.oid = ANY ($3::oid[] || ARRAY(
         SELECT c.oid FROM unnest($1::name[], $2::name[]) AS w (nspname, relname)
@@ -54,7 +54,7 @@ SELECT json_build_object(
             FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 HAVING count(*) > 0)
     )) FROM used u JOIN pg_type t ON t.oid = u.oid),
     'relations', ARRAY(SELECT json_build_object(
-        'oid', r.oid::int8, 'schema', r.nspname, 'table', r.relname, 'kind', r.relkind, 'slots', r.relnatts,
+        'oid', r.oid::int8, 'schema', r.nspname, 'table', r.relname, 'kind', r.relkind, 'slots', r.relnatts, 'written', r.written,
         'estimate', (SELECT sum(greatest(c.reltuples, 0)::int8) FROM tree t JOIN pg_class c USING (oid) WHERE t.root = r.oid AND c.relkind <> 'p'),
         'owner', r.relowner::regrole::text, 'owned', pg_has_role(r.relowner, 'USAGE'),
         'reachable', has_schema_privilege(r.relnamespace, 'USAGE'), 'hidesRows', row_security_active(r.oid),

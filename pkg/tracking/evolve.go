@@ -1,6 +1,7 @@
 package tracking
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -49,7 +50,7 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 
 	if !slices.EqualFunc(columns, t.Schema.Columns, column.Column.Equal) {
 		t.Schema.Revision = next()
-		if !continues(t.Schema.Columns, columns) {
+		if e.replaced || !continues(t.Schema.Columns, columns) {
 			t.Schema.Epoch, e.reload = t.Schema.Revision, true
 		}
 		t.Schema.Columns = columns
@@ -84,6 +85,9 @@ type evolution struct {
 	rewritten bool              // rows have moved to a new file
 	missing   map[string][]byte // what the rows seen before hold in added columns
 	reload    bool
+	// replaced says that a name has passed to a column whose values ClickHouse may lack. Readers
+	// would see blanks under it until those arrive, so they keep the old table until a new one is whole.
+	replaced bool
 }
 
 // compareLeaves finds the changes of rows that make no event. The truncation of a
@@ -108,6 +112,9 @@ func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := cmp.Or(e.checkList(e.rules, sightings), e.checkExcluded(e.rules, sightings)); err != nil {
+		return nil, err
+	}
 	var columns []column.Column
 	lastID := e.LastID
 	for _, s := range sightings {
@@ -123,9 +130,10 @@ func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
 		if place > 0 && mayMerge(e.catalog, s.source, c.Type) {
 			return nil, fmt.Errorf("column %s is in the key of table %s, and the type given to it could make two keys alike; remove it from types", c.Name, e.Name)
 		}
-		if len(s.now.Names) > 1 {
-			c.Former = s.now.Names[:len(s.now.Names)-1]
+		if len(s.former()) > 0 {
+			c.Former = s.former()
 		}
+		e.replaced = e.replaced || s.replaces
 		if i := e.Schema.Index(s.was.Column); i >= 0 {
 			e.keep(&c, e.Schema.Columns[i], s)
 		} else {
@@ -151,7 +159,7 @@ func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
 }
 
 func (e *evolution) columnType(s sighting) column.Type {
-	t := e.catalog.ColumnType(s.source)
+	t := s.own
 	for _, name := range slices.Sorted(maps.Keys(e.rules.Types)) {
 		if name.Matches(s.now.Names...) {
 			t, _ = column.ParseType(e.rules.Types[name]) // checked with the configuration
@@ -206,6 +214,12 @@ func (e *evolution) add(c *column.Column, s sighting) {
 		c.Missing, e.reload = nil, true
 	}
 	c.Nullable = c.Nullable || c.Missing == nil
+
+	// ADD COLUMN writes the table's definition and RENAME does not. So a column that was last
+	// written by another transaction may have been added and filled under a name that was never seen.
+	addedAsIs := known && s.source.Written == e.relation.Written
+	renamed := s.was.Names != nil && s.was.Name() != c.Name
+	e.replaced = e.replaced || e.publishes(c.Name) && !addedAsIs || renamed
 }
 
 // continues reports whether rows with the old columns can be mapped onto the new ones.

@@ -133,12 +133,9 @@ func TestExcludedColumnsStayHome(t *testing.T) {
 		"renamed, then a new one": {exclude, steps{rename("secret", "old"), add("secret")}, "id:1 v:2"},
 		"renamed, table copied":   {exclude, steps{rename("secret", "a"), again}, "id:3 v:4"},
 		"no longer excluded":      {exclude, steps{func(s *source) { s.rules.Exclude = nil }}, "id:1 v:2 secret:3"},
-		"list replaces exclude":   {exclude, steps{func(s *source) { s.restart(); s.rules = list }, swap}, "id:1 secret:2"},
+		"list replaces exclude":   {exclude, steps{func(s *source) { s.restart(); s.rules = list }}, "id:1 v:2"},
 		"list: added":             {list, steps{add("token")}, "id:1 v:2"},
 		"list: renamed":           {list, steps{rename("v", "w")}, "id:1 w:2"},
-		"list: swapped":           {list, steps{swap}, "id:1 secret:2"},
-		"list: takes a name":      {list, steps{drop("v"), rename("secret", "v")}, "id:1"},
-		"list: swapped, copied":   {list, steps{swap, again}, "id:3 secret:4"},
 		"list: migration":         {list, steps{add("v_new"), drop("v"), rename("v_new", "v")}, "id:1 v:3"},
 		"list: extended":          {list, steps{func(s *source) { s.rules.Columns = []config.ColumnName{"id", "v", "secret"} }}, "id:1 v:2 secret:3"},
 	} {

@@ -67,7 +67,9 @@ func (s *source) alter(name string) *postgres.Attribute {
 func (s *source) add(name string, oid uint32) *postgres.Attribute {
 	s.Slots++
 	s.Attributes = append(s.Attributes, postgres.Attribute{Number: s.Slots, Name: name, Type: oid, Modifier: -1})
-	return s.alter(name)
+	a := s.alter(name)
+	s.Written = a.Written
+	return a
 }
 
 func (s *source) addDefault(name string, oid uint32, text string) {

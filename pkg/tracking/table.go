@@ -67,7 +67,7 @@ type Attribute struct {
 	Default  uint32   `json:"default"`
 	Spelling []string `json:"spelling,omitempty"`
 	Streamed bool     `json:"streamed"`
-	// Withheld says that columns left it out on purpose. Taking a listed name does not publish it.
+	// Withheld says that columns left it out on purpose. Taking a listed name does not publish it, unless it is a twin.
 	Withheld bool `json:"withheld"`
 	// Column is the id of the published column, or 0.
 	Column int `json:"column"`

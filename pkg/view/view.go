@@ -131,12 +131,18 @@ func (r *resolver) err(subject string) error {
 	return errors.Join(r.faults...)
 }
 
-// find prefers the column that has the name now to one that had it.
+// find prefers the column that has the name now to one that had it. Among those, it passes
+// over one that a migration has replaced: another column now has the name that it had last.
 func (r *resolver) find(table config.TableName, name config.ColumnName) Ref {
 	columns := r.schemas[table].Columns
 	i := slices.IndexFunc(columns, func(c column.Column) bool { return name.Matches(c.Name) })
 	if i < 0 {
 		i = slices.IndexFunc(columns, func(c column.Column) bool { return name.Matches(c.Former...) })
+		if heir := slices.IndexFunc(columns, func(c column.Column) bool {
+			return i >= 0 && name.Matches(c.Former...) && c.Name == columns[i].Former[len(columns[i].Former)-1]
+		}); heir >= 0 {
+			i = heir
+		}
 	}
 	if i < 0 {
 		r.faults = append(r.faults, fmt.Errorf("table %s publishes no column %s; correct the name, or publish the column", table, name))

@@ -98,7 +98,8 @@ func (p *pipeline) secretColumns() []string {
 
 func withoutSecret(p *pipeline) { p.equal("siphon_t", "TABLE t", p.secretColumns()...) }
 
-func secrets(name, rule string) scenario {
+// secrets puts around about the step in which the secret takes the name of a published column for good.
+func secrets(name, rule string, around func(...step) step) scenario {
 	return scenario{
 		name: name, settings: "tables: [{name: t, " + rule + "}]", compare: all(withoutSecret, secretStaysHome),
 		before: "ALTER TABLE t ADD token text DEFAULT '" + secret + "', ADD n int DEFAULT 5; ALTER TABLE t REPLICA IDENTITY FULL",
@@ -109,7 +110,7 @@ func secrets(name, rule string) scenario {
 				"ALTER TABLE t RENAME v TO aside; ALTER TABLE t RENAME label TO v", "UPDATE t SET n = 7",
 				"ALTER TABLE t RENAME v TO hidden; ALTER TABLE t RENAME aside TO v", "INSERT INTO t VALUES (3, 'c')",
 			))),
-			withoutReload(stopped(sql("UPDATE t SET n = 8", "ALTER TABLE t DROP v; ALTER TABLE t RENAME hidden TO v", "UPDATE t SET n = 9"))),
+			around(stopped(sql("UPDATE t SET n = 8", "ALTER TABLE t DROP v; ALTER TABLE t RENAME hidden TO v", "UPDATE t SET n = 9"))),
 			succeeds("snapshot t"),
 			sql("CREATE TABLE copy (LIKE t INCLUDING ALL); INSERT INTO copy TABLE t; DROP TABLE t; ALTER TABLE copy RENAME TO t"),
 		},
@@ -118,8 +119,10 @@ func secrets(name, rule string) scenario {
 
 func TestSchemas(t *testing.T) {
 	runScenarios(t, []scenario{
-		secrets("secret under exclude", "exclude: [token]"),
-		secrets("secret outside columns", "columns: [id, v, n]"),
+		secrets("secret under exclude", "exclude: [token]", withoutReload),
+		secrets("secret outside columns", "columns: [id, v, n]", func(steps ...step) step {
+			return all(all(steps...), stuck("has taken the listed name v"), reconfigure("tables: [{name: t, columns: [id, n]}]"))
+		}),
 		{
 			name: "secret renamed and copied unseen", settings: "tables: [{name: t, exclude: [token]}]", compare: all(withoutSecret, secretStaysHome),
 			before: "ALTER TABLE t ADD token text DEFAULT '" + secret + "'",
