@@ -21,7 +21,10 @@ import (
 const servicePatience = time.Minute
 
 // Snapshot has the named tables read again, or all of them if names is empty, and returns when
-// ClickHouse has the result. A view stands for its tables, and is rebuilt too. A rate above 0 limits each table's rows per second.
+// ClickHouse has the result. A rate above 0 limits each table's rows per second.
+//
+// A view stands for its tables, and is rebuilt too. It takes no changes meanwhile, and the API would refuse
+// one that has a rule. So that one is replayed after the loads instead, and rebuilt only if its topic is not whole.
 func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	all := len(names) == 0
 	targets, err := a.Find(names)
@@ -35,10 +38,25 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 		return err
 	}
 
+	requests, _, err := a.Board.Read(ctx)
+	if err != nil {
+		return err
+	}
+	for _, t := range targets { // the owners take up only later requests, and the source's clock may have gone back
+		for _, name := range append(sources(t), t.Name) {
+			now = requests[name].At.Next(now)
+		}
+	}
+
 	w := &waiter{Admin: a, rebuilt: map[string]event.Version{}, mendViews: all}
-	var tables []string
+	var tables, ruled []string
 	for _, t := range targets {
-		if tables = append(tables, sources(t)...); t.View && !all {
+		tables = append(tables, sources(t)...)
+		switch {
+		case all || !t.View:
+		case slices.ContainsFunc(a.Config.Views, func(v config.View) bool { return v.Name == t.Name && v.Visibility != nil }):
+			ruled, w.mendViews = append(ruled, t.Name), true
+		default:
 			if err := w.rebuild(ctx, t.Name, now); err != nil {
 				return err
 			}
@@ -64,8 +82,27 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	if err := w.wait(ctx); err != nil {
 		return err
 	}
+	for _, view := range ruled {
+		if err := w.replayOrRebuild(ctx, view); err != nil {
+			return err
+		}
+	}
 	_, err = fmt.Fprintln(a.Out, "done")
 	return err
+}
+
+func (w *waiter) replayOrRebuild(ctx context.Context, view string) error {
+	if w.rebuilt[view] != 0 {
+		return nil // for a gap that the wait has met
+	}
+	err := w.Replay(ctx, []string{view})
+	if r, refused := errors.AsType[control.Report](err); !refused || !r.Gap {
+		return err
+	}
+	if err := w.rebuild(ctx, view, w.since); err != nil {
+		return err
+	}
+	return w.wait(ctx)
 }
 
 // Find returns the named tables and views, or all if there are no names.

@@ -40,6 +40,7 @@ type waiter struct {
 
 	db    *warehouse.DB
 	since event.Version
+	goals *goals
 }
 
 // standing is how far the targets have come.
@@ -66,6 +67,8 @@ func (w *waiter) wait(ctx context.Context) (err error) {
 
 // await returns when every target has arrived or is stuck.
 func (w *waiter) await(ctx context.Context) (stuck, err error) {
+	w.goals = newGoals(w.Admin, w.since)
+	defer w.goals.close()
 	var last standing
 	for began := time.Now(); ; {
 		now, err := w.look(ctx)
@@ -102,6 +105,9 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 	if err != nil {
 		return s, err
 	}
+	if err := w.goals.update(ctx, w.targets); err != nil {
+		return s, err
+	}
 	tables, err := w.db.ReadProgress(ctx)
 	if err != nil {
 		return s, err
@@ -109,13 +115,13 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 
 	for _, t := range w.targets {
 		rebuilding := tables[t.Table].Epoch < w.rebuilt[t.Name]
-		if !rebuilding && tables[t.Table].Mark >= w.since {
+		if goal, known := w.goals.marks[t.Name]; known && !rebuilding && tables[t.Table].Passed >= goal {
 			continue
 		}
 		stuck := false
-		for _, about := range subjects(t) {
+		for _, about := range w.subjectsWithRule(t) {
 			r, reported := reports[about]
-			switch ownGap := r.Gap && about.Stage == control.Consumer; {
+			switch ownGap := r.Gap && about.Stage == control.Consumer && about.Target == t.Name; {
 			case !reported, ownGap && rebuilding:
 			case ownGap && t.View && w.mendViews:
 				if err := w.rebuild(ctx, t.Name, w.since); err != nil {
@@ -139,6 +145,20 @@ func subjects(t config.Target) []control.Subject {
 	all := []control.Subject{{Stage: control.Producer}, {Stage: control.Enricher, Target: t.Name}, {Stage: control.Consumer}, {Stage: control.Consumer, Target: t.Name}}
 	for _, table := range sources(t) {
 		all = append(all, control.Subject{Stage: control.Producer, Target: table})
+	}
+	return all
+}
+
+// subjectsWithRule adds those of the tables that a view's rows wait for.
+func (w *waiter) subjectsWithRule(t config.Target) []control.Subject {
+	all := subjects(t)
+	if len(t.RuleTables) == 0 {
+		return all
+	}
+	for _, other := range w.Config.Targets() {
+		if slices.Contains(t.RuleTables, other.Table) {
+			all = append(all, w.subjectsWithRule(other)...)
+		}
 	}
 	return all
 }

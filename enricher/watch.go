@@ -32,7 +32,7 @@ const (
 
 // show tells status and lag tools how far the task has committed.
 func (w *watch) show(ctx context.Context, e *engine.Engine, feed *kafka.Feed) {
-	now := control.Standing{Mark: e.Passed, Moving: e.Moving()}
+	now := control.Standing{Mark: e.AsOf, Moving: e.Moving()}
 	if now == w.shown && time.Since(w.shownAt) < checkEvery {
 		return
 	}

@@ -95,6 +95,9 @@ func (p *producer) end(ctx context.Context, m *message) error {
 		p.returned = nil
 		return p.pass(ctx, pr)
 	}
+	if _, most := p.commitPace(); time.Since(p.lastMark) > most && p.writer.Age() > most/2 && p.interimDue() {
+		return p.markAndCommit(ctx) // a busy stream is seldom between transactions when the loop looks
+	}
 	if time.Now().After(p.nextChunk) {
 		_, err := p.loadChunk(ctx)
 		return err

@@ -11,7 +11,17 @@ import (
 )
 
 func (p *producer) uncommitted() bool {
-	return p.writer.Age() > 0 || slices.ContainsFunc(p.tables, func(t *table) bool { return len(t.waiting) > 0 })
+	return p.writer.Age() > 0 || slices.ContainsFunc(p.tables, func(t *table) bool { return len(t.waiting) > 0 }) || p.interimDue()
+}
+
+// markAndCommit lets the views show what it commits, unless the stream is within a transaction.
+func (p *producer) markAndCommit(ctx context.Context) error {
+	if p.interimDue() {
+		if err := p.markInterim(ctx); err != nil {
+			return err
+		}
+	}
+	return p.commit(ctx)
 }
 
 // commit makes the events and the checkpoint durable together, and only then lets the slot advance.

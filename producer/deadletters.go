@@ -38,6 +38,9 @@ func (t *table) rowName(cells []cell) string {
 func (p *producer) setAside(t *table, cells []cell, cause string, version event.Version) {
 	row := t.rowName(cells)
 	if _, known := t.deadLetters[row]; !known {
+		if t.SetAside == 0 && t.Complete() {
+			t.SetAsideSince = p.position.AsOf
+		}
 		t.SetAside, t.touched = t.SetAside+1, true
 		if len(t.deadLetters) >= maxDeadLetters {
 			return
@@ -59,6 +62,9 @@ func (p *producer) delivered(t *table, cells []cell) {
 	if _, known := t.deadLetters[row]; known {
 		p.withdraw(t, row)
 		t.SetAside, t.touched = t.SetAside-1, true
+		if t.SetAside == 0 {
+			t.SetAsideSince = 0
+		}
 	}
 }
 
@@ -72,5 +78,5 @@ func (p *producer) forgetUndelivered(t *table) {
 	for row := range t.deadLetters {
 		p.withdraw(t, row)
 	}
-	t.SetAside, t.Inexact, t.touched = 0, 0, true
+	t.SetAside, t.SetAsideSince, t.Inexact, t.touched = 0, 0, 0, true
 }

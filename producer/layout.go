@@ -72,7 +72,7 @@ func (p *producer) cover(t *table, why string) {
 }
 
 func (t *table) reloadAhead() bool {
-	return t.Load.Wanted && t.Load.Since == 0 && len(t.Load.Leaves) == 0
+	return t.Load.Wanted && !t.Load.Optional && t.Load.Since == 0 && len(t.Load.Leaves) == 0
 }
 
 // match sets t.places and t.labels, unless they are set, and reports whether m can be read by them.

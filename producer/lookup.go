@@ -9,11 +9,13 @@ import (
 	"strings"
 
 	"treeline/pkg/column"
+	"treeline/pkg/config"
 	"treeline/pkg/event"
 )
 
-// Compaction keeps only a key's last event, so each must be whole. A row with values
-// that the stream left out waits for them to be read by key, and the table's later rows wait behind it.
+// Compaction keeps only a key's last event, so each must be whole. A row with values that the stream left out
+// waits to be read by key, and the table's later rows wait behind it. The row may have changed again since its event,
+// so it is published whole as it is read, or as a delete if it is gone. Part of one and part of the other never existed.
 
 const (
 	maxWaitingRows = 1000
@@ -26,9 +28,13 @@ type waitingRow struct {
 	epoch   event.Version
 	columns []column.Column // what cells follow
 	cells   []cell
+	// followed says that a later change of the same key is waiting too.
+	followed bool
 }
 
 func unknown(c cell) bool { return c.state == isUnknown }
+
+func (row *waitingRow) incomplete() bool { return slices.ContainsFunc(row.cells, unknown) }
 
 // submit publishes a streamed row, or makes it wait.
 func (p *producer) submit(ctx context.Context, t *table, op event.Op, cells []cell) error {
@@ -41,8 +47,27 @@ func (p *producer) submit(ctx context.Context, t *table, op event.Op, cells []ce
 		row.cells[i].text = bytes.Clone(c.text)
 		p.waitingBytes += len(c.text) + 32
 	}
-	t.waiting = append(t.waiting, row)
+	t.enqueue(row)
 	return nil
+}
+
+// enqueue adds a row to those that wait. Changes of one key that would all get the same reading become one.
+func (t *table) enqueue(row waitingRow) {
+	if len(t.waiting) == 0 {
+		t.lastWaiting = map[string]int{}
+	}
+	name := t.rowName(row.cells)
+	if i, found := t.lastWaiting[name]; found {
+		last := &t.waiting[i]
+		if last.epoch == row.epoch && last.incomplete() && row.incomplete() {
+			row.op = last.op
+			*last = row
+			return
+		}
+		last.followed = true
+	}
+	t.lastWaiting[name] = len(t.waiting)
+	t.waiting = append(t.waiting, row)
 }
 
 func (p *producer) completeIfFull(ctx context.Context, t *table) error {
@@ -78,57 +103,30 @@ func (p *producer) completeAll(ctx context.Context) error {
 	return nil
 }
 
-// complete publishes the first waiting rows. A value read now may be newer than its
-// event, and a row may be gone. Either way a later event follows, and puts it right.
+// complete publishes the first waiting rows.
 func (p *producer) complete(ctx context.Context, t *table) error {
 	t.lookupRows = max(t.lookupRows, 1)
 	rows := t.waiting[:min(len(t.waiting), t.lookupRows)]
-	var (
-		wanted []int // places in the schema
-		keys   = make([][]cell, len(rows))
-	)
+	keys, found := make([][]cell, len(rows)), make([][]cell, len(rows))
 	for n := range rows {
-		row := &rows[n]
-		row.follow(t.Schema.Columns)
-		if !slices.ContainsFunc(row.cells, unknown) {
-			continue
+		if rows[n].follow(t.Schema.Columns); rows[n].incomplete() {
+			keys[n] = rows[n].cells
 		}
-		for i, c := range row.cells {
-			if unknown(c) && !slices.Contains(wanted, i) {
-				wanted = append(wanted, i)
-			}
-		}
-		keys[n] = row.cells
 	}
-
-	if wanted != nil {
-		if _, err := p.passBarrier(ctx, 0); err != nil {
-			return err
-		}
-		found, err := p.readByKey(ctx, t, slices.Concat(wanted, t.key), keys) // the key too, so that the reader checks its columns
+	if slices.ContainsFunc(keys, func(key []cell) bool { return key != nil }) {
+		_, err := p.passBarrier(ctx, 0)
 		if err != nil {
 			return err
 		}
-		t.lookupRows = found.nextSize(t.lookupRows, maxWaitingRows)
-		n := 0
-		for _, cells := range found.rows {
-			n = askedAs(cells)
-			for j, i := range wanted {
-				if unknown(rows[n].cells[i]) {
-					rows[n].cells[i] = cells[j]
-				}
-			}
-		}
-		if found.cut {
-			rows = rows[:n+1]
+		if found, err = p.readByKey(ctx, t, keys); err != nil {
+			return err
 		}
 	}
 
-	for _, row := range rows {
-		if !slices.ContainsFunc(row.cells, unknown) {
-			if err := p.publish(ctx, t, row.op, row.from, row.cells); err != nil {
-				return err
-			}
+	rows = rows[:len(found)]
+	for n, row := range rows {
+		if err := p.publishWaiting(ctx, t, row, found[n]); err != nil {
+			return err
 		}
 	}
 	clear(rows)
@@ -136,10 +134,52 @@ func (p *producer) complete(ctx context.Context, t *table) error {
 	return nil
 }
 
-// readByKey reads some columns of the rows whose keys are in the given ones, in their order. It skips nil.
-func (p *producer) readByKey(ctx context.Context, t *table, places []int, rows [][]cell) (result, error) {
+// publishWaiting takes what was read for a row that is incomplete, which is nil if the row is gone.
+func (p *producer) publishWaiting(ctx context.Context, t *table, row waitingRow, read []cell) error {
+	if !row.incomplete() {
+		return p.publish(ctx, t, row.op, row.from, row.cells)
+	}
+	if read == nil && row.followed {
+		return nil
+	}
+	if t.misplaces(row.cells, read) {
+		p.runAhead(t)
+	}
+	row.from.read = true
+	if read == nil {
+		return p.publish(ctx, t, event.Delete, row.from, t.onlyKey(row.cells))
+	}
+	return p.publish(ctx, t, row.op, row.from, read)
+}
+
+// misplaces reports whether a row, as it was read, has another place in the tree than its event gives it.
+func (t *table) misplaces(streamed, read []cell) bool {
+	for i, c := range t.Schema.Columns {
+		if !config.AnyMatches(t.placing, c.Name) && !config.AnyMatches(t.placing, c.Former...) {
+			continue
+		}
+		if read == nil || streamed[i].state == isNull && read[i].state != isNull || streamed[i].state == isText && !bytes.Equal(streamed[i].text, read[i].text) {
+			return true
+		}
+	}
+	return false
+}
+
+// onlyKey sets all but the key's cells to NULL.
+func (t *table) onlyKey(cells []cell) []cell {
+	for i, c := range t.Schema.Columns {
+		if c.Key == 0 {
+			cells[i] = cell{state: isNull}
+		}
+	}
+	return cells
+}
+
+// readByKey returns the table's present row for each of the given ones, or nil where that is nil or the row is gone.
+// If they do not all fit a read, it returns the first.
+func (p *producer) readByKey(ctx context.Context, t *table, rows [][]cell) ([][]cell, error) {
 	var (
-		s, key       = p.selection(t, places), p.selection(t, t.key)
+		s, key       = p.selection(t, t.allPlaces()), p.selection(t, t.key)
 		keys, values []string
 		parameters   [][]byte
 	)
@@ -155,8 +195,35 @@ func (p *producer) readByKey(ctx context.Context, t *table, places []int, rows [
 	for i := range t.key {
 		values = append(values, fmt.Sprintf("k.column%d", i+2))
 	}
-	return p.reader.read(ctx, s, fmt.Sprintf("SELECT %s, k.column1 FROM (VALUES %s) AS k JOIN %s ON (%s) = (%s) ORDER BY k.column1",
+	read, err := p.reader.read(ctx, s, fmt.Sprintf("SELECT %s, k.column1 FROM (VALUES %s) AS k JOIN %s ON (%s) = (%s) ORDER BY k.column1",
 		s.names(), strings.Join(keys, ", "), s.from(), key.names(), strings.Join(values, ", ")), parameters)
+	if err != nil {
+		return nil, err
+	}
+	t.lookupRows = read.nextSize(max(t.lookupRows, 1), maxWaitingRows)
+
+	found := make([][]cell, len(rows))
+	for _, cells := range read.rows {
+		if n := askedAs(cells); t.sameKey(rows[n], cells) {
+			found[n] = cells[:len(cells)-1]
+		}
+	}
+	if read.cut {
+		found = found[:askedAs(read.rows[len(read.rows)-1])+1]
+	}
+	return found, nil
+}
+
+// sameKey compares as ClickHouse does. To PostgreSQL 1.1 equals 1.10.
+func (t *table) sameKey(a, b []cell) bool {
+	return !slices.ContainsFunc(t.key, func(k int) bool {
+		if bytes.Equal(a[k].text, b[k].text) {
+			return false
+		}
+		x, _ := t.Schema.Columns[k].Type.Append(nil, a[k].text)
+		y, _ := t.Schema.Columns[k].Type.Append(nil, b[k].text)
+		return !bytes.Equal(x, y)
+	})
 }
 
 // askedAs returns which of readByKey's rows led to a row of its result.

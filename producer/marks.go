@@ -2,11 +2,12 @@ package producer
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
+	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
 	"treeline/pkg/tracking"
@@ -22,11 +23,18 @@ const (
 type marks struct {
 	probes   []probe
 	returned *probe // in the transaction that is being decoded
-	nextTick time.Time
+	// passed is that of the last probe to come back.
+	passed event.Version
+	// lastMark is when tables were last marked. No interim mark comes before nextInterim.
+	nextTick, lastMark, nextInterim time.Time
 }
 
-// probe is a reading of the catalog. When its message comes back, the stream has passed that reading.
+// probe is a message through the WAL. When it comes back, the stream has passed all that was read before it was sent.
 type probe struct {
+	message string
+	// passed is the last version given by then.
+	passed event.Version
+	// asOf and tables are from a reading of the catalog, if the probe follows one.
 	asOf   event.Version
 	tables []probedTable
 }
@@ -35,8 +43,6 @@ type probedTable struct {
 	membership string
 	floor      tracking.Floor
 }
-
-func (pr probe) message() string { return strconv.FormatInt(int64(pr.asOf), 10) }
 
 // tick looks for changes that make no event, and sends a probe.
 func (p *producer) tick(ctx context.Context) error {
@@ -61,10 +67,16 @@ func (p *producer) tick(ctx context.Context) error {
 	}
 	pr := probe{asOf: p.catalog.Now}
 	for _, t := range p.tables {
-		pr.tables = append(pr.tables, probedTable{t.Membership, t.NextFloor()})
+		pr.tables, t.resting = append(pr.tables, probedTable{t.Membership, t.NextFloor()}), true
+		t.Load.NotBefore = min(t.Load.NotBefore, pr.asOf) // the source's clock may have gone back
 	}
+	return p.send(ctx, pr)
+}
+
+func (p *producer) send(ctx context.Context, pr probe) error {
+	pr.message, pr.passed = rand.Text(), p.position.Version
 	p.probes = append(p.probes, pr)
-	if _, err := p.conn.Exec(ctx, "SELECT pg_logical_emit_message(true, $1::text, $2::text)", p.Config.Name, pr.message()); err != nil {
+	if _, err := p.conn.Exec(ctx, "SELECT pg_logical_emit_message(true, $1::text, $2::text)", p.Config.Name, pr.message); err != nil {
 		return fmt.Errorf("send a mark through the WAL: %w", err)
 	}
 	return nil
@@ -72,13 +84,28 @@ func (p *producer) tick(ctx context.Context) error {
 
 // receive takes a message from the WAL. Only this run's oldest probe counts, since probes commit in order.
 func (p *producer) receive(prefix, content []byte) {
-	if len(p.probes) > 0 && string(prefix) == p.Config.Name && string(content) == p.probes[0].message() {
+	if len(p.probes) > 0 && string(prefix) == p.Config.Name && string(content) == p.probes[0].message {
 		p.returned, p.probes = new(p.probes[0]), slices.Delete(p.probes, 0, 1)
 	}
 }
 
-// pass acts on a probe that has come back: it starts the loads that were waiting for it, and marks every partition.
+// pass acts on a probe that has come back.
 func (p *producer) pass(ctx context.Context, pr *probe) error {
+	for _, t := range p.tables {
+		t.unmarked = t.unmarked || t.lastRead > p.passed // a view's rows wait to hear of it
+		if t.Ahead != 0 && t.Ahead <= pr.passed {
+			t.Ahead, t.touched = 0, true
+		}
+	}
+	p.passed = pr.passed
+	if pr.tables == nil {
+		return nil
+	}
+	return p.passReading(ctx, pr)
+}
+
+// passReading starts the loads that were waiting for a reading of the catalog, and marks every partition.
+func (p *producer) passReading(ctx context.Context, pr *probe) error {
 	// Requests are taken up only here, where the stream is known to work. At a gap they must still stand.
 	requests, _, err := p.Board.Glance(ctx)
 	if err != nil {
@@ -87,40 +114,87 @@ func (p *producer) pass(ctx context.Context, pr *probe) error {
 	if err := p.completeAll(ctx); err != nil {
 		return err
 	}
-	if err := p.mend(ctx); err != nil {
-		return err
-	}
 	version := p.next(p.position.CommitTime)
 	for i, t := range p.tables {
-		t.touched = true
+		t.touched, t.resting = true, t.Ahead != 0 && t.resting
 		if was := pr.tables[i]; was.membership != "" && was.membership == t.Membership {
 			t.Floor, t.places = was.floor, nil
 		}
 		if request := requests[t.Name]; request.At > t.Request {
 			p.Log.Info("snapshot requested", "table", t.Name)
+			optional := t.Complete() && t.SetAside == 0
 			t.Reload(max(t.Load.NotBefore, pr.asOf))
-			t.Request, t.Load.Rate, t.TopicLost = request.At, request.Rate, false
+			t.Request, t.Load.Rate, t.Load.Optional, t.TopicLost = request.At, request.Rate, optional, false
 		}
 		if t.Load.Wanted && t.Load.Since == 0 && t.Load.NotBefore <= pr.asOf && !t.Stalled() {
 			p.beginLoad(t, version)
 		}
 	}
-	p.mark(version, pr.asOf)
+	p.position.AsOf = pr.asOf
+	p.mark(version, p.tables)
 	if err := p.commit(ctx); err != nil {
+		return err
+	}
+	if err := p.mend(ctx); err != nil {
 		return err
 	}
 	return p.report(ctx, pr.asOf)
 }
 
-// mark sends one mark to every partition. The enricher lines its inputs up on it, so a table that is not whole gets it too.
-func (p *producer) mark(version, asOf event.Version) {
-	for _, t := range p.tables {
-		e := event.Event{Op: event.Mark, Version: version}
-		if t.Whole() {
-			e.AsOf = asOf
-		}
-		p.broadcast(t, e)
+// mark sends one mark to every partition of the tables. The enricher lines its inputs up on it, so one that is not whole gets it too.
+func (p *producer) mark(version event.Version, tables []*table) {
+	for _, t := range tables {
+		p.broadcast(t, event.Event{Op: event.Mark, Version: version, AsOf: t.promise(p.position.AsOf), Passed: p.passed})
 	}
+	p.lastMark = time.Now()
+}
+
+// promise returns the time that a table's mark vouches for, when the stream has passed asOf.
+func (t *table) promise(asOf event.Version) event.Version {
+	switch {
+	case !t.Complete(), t.Ahead != 0, t.SetAside > 0 && t.governs:
+		return 0
+	case t.SetAside > 0:
+		return min(asOf, max(t.SetAsideSince, event.LongAgo))
+	}
+	return asOf
+}
+
+// interimDue reports whether a view's changes wait for a mark, and one can be sent.
+func (p *producer) interimDue() bool {
+	return !p.inTransaction && !p.meeting && time.Now().After(p.nextInterim) && slices.ContainsFunc(p.tables, (*table).awaitsMark)
+}
+
+func (t *table) awaitsMark() bool { return t.companions != nil && (t.unmarked || len(t.waiting) > 0) }
+
+// markInterim spares the views' changes the wait for the next probe. The mark vouches for no later time than the last one did.
+func (p *producer) markInterim(ctx context.Context) error {
+	if err := p.completeAll(ctx); err != nil {
+		return err
+	}
+	// A revoke can be DDL that makes no event, such as a dropped partition. Looking for it takes at most a tenth of the time.
+	if slices.ContainsFunc(p.Config.Views, func(v config.View) bool { return v.Visibility != nil }) {
+		began := time.Now()
+		if err := p.refresh(ctx); err != nil {
+			return err
+		}
+		p.nextInterim = began.Add(10 * time.Since(began))
+	}
+
+	wanted, reading := map[config.TableName]bool{}, false
+	for _, t := range p.tables {
+		if t.awaitsMark() {
+			for _, name := range t.companions {
+				wanted[name] = true
+			}
+			reading = reading || t.lastRead > p.passed && t.Load.Since == 0
+		}
+	}
+	p.mark(p.next(p.position.CommitTime), slices.DeleteFunc(slices.Clone(p.tables), func(t *table) bool { return !wanted[t.rules.Name] }))
+	if reading && len(p.probes) == 0 { // rows that were read by key wait for one
+		return p.send(ctx, probe{})
+	}
+	return nil
 }
 
 func (p *producer) report(ctx context.Context, asOf event.Version) error {
@@ -133,6 +207,8 @@ func (p *producer) report(ctx context.Context, asOf event.Version) error {
 			r = control.Report{Text: t.Problem, AsOf: asOf}
 		case t.TopicLost:
 			r = t.topicGap(asOf)
+		case t.SetAside > 0 && t.governs && !t.Load.Wanted:
+			r = control.Report{Text: fmt.Sprintf("table %s has rows set aside, and the views that depend on it wait; mend those rows", t.Name), AsOf: asOf}
 		case t.Load.Wanted:
 			r = t.trouble
 		}

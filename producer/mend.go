@@ -1,10 +1,8 @@
 package producer
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"treeline/pkg/control"
@@ -61,34 +59,24 @@ func (p *producer) republish(ctx context.Context, t *table, rows []control.Repai
 		}
 	}
 	for len(asked) > 0 {
-		keys := asked[:min(len(asked), maxWaitingRows)]
-		found, err := p.readByKey(ctx, t, t.allPlaces(), keys)
+		found, err := p.readByKey(ctx, t, asked[:min(len(asked), maxWaitingRows)])
 		if err != nil {
 			return err
 		}
-		if found.cut {
-			keys = keys[:askedAs(found.rows[len(found.rows)-1])+1]
-		}
-		for _, cells := range found.rows {
-			if n := askedAs(cells); t.sameKey(keys[n], cells) { // to PostgreSQL 1.1 equals 1.10, but not to ClickHouse
-				if err := p.publish(ctx, t, event.Read, origin{time: p.position.CommitTime}, cells[:len(cells)-1]); err != nil {
-					return err
-				}
-				keys[n] = nil
-			}
-		}
-		for _, cells := range keys {
+		for n, cells := range found {
+			op := event.Read
 			if cells == nil {
-				continue
+				op, cells = event.Delete, asked[n]
 			}
-			if err := p.publish(ctx, t, event.Delete, origin{time: p.position.CommitTime}, cells); err != nil {
+			if err := p.publish(ctx, t, op, origin{time: p.position.CommitTime, read: true}, cells); err != nil {
 				return err
 			}
 		}
+		p.runAhead(t)
 		if err := p.commit(ctx); err != nil {
 			return err
 		}
-		asked = asked[len(keys):]
+		asked = asked[len(found):]
 	}
 	return nil
 }
@@ -101,12 +89,4 @@ func (t *table) keyCells(row control.RepairRow) (cells []cell) {
 		}
 	}
 	return cells
-}
-
-func (t *table) sameKey(a, b []cell) bool {
-	return !slices.ContainsFunc(t.key, func(k int) bool {
-		x, _ := t.Schema.Columns[k].Type.Append(nil, a[k].text)
-		y, _ := t.Schema.Columns[k].Type.Append(nil, b[k].text)
-		return !bytes.Equal(x, y)
-	})
 }

@@ -78,6 +78,10 @@ func (s Service) run(ctx context.Context) error {
 		if err := p.open(ctx); err != nil {
 			return err
 		}
+		targets := s.Config.Targets()
+		for _, t := range p.tables {
+			t.role = roleOf(s.Config, targets, t.rules.Name)
+		}
 		group.Go(func() error { return p.stream.run(ctx) })
 		group.Go(func() error { return s.watchServer(ctx) })
 		return p.loop(ctx)
@@ -151,7 +155,7 @@ func (p *producer) loop(ctx context.Context) error {
 			}
 		}
 		if p.commitDue(loaded) {
-			if err := p.commit(ctx); err != nil {
+			if err := p.markAndCommit(ctx); err != nil {
 				return err
 			}
 		}
@@ -166,11 +170,15 @@ func (p *producer) loop(ctx context.Context) error {
 	}
 }
 
-func (p *producer) commitDue(loading bool) bool {
-	least, most := minCommit, maxCommit
+func (p *producer) commitPace() (least, most time.Duration) {
 	if p.catalog.Now-p.position.CommitTime > event.Version(2*backlogCommit.Microseconds()) {
-		least, most = backlogCommit, backlogCommit
+		return backlogCommit, backlogCommit
 	}
+	return minCommit, maxCommit
+}
+
+func (p *producer) commitDue(loading bool) bool {
+	least, most := p.commitPace()
 	busy := loading || p.inTransaction || len(p.stream.batches) > 0
 	return p.writer.Age() > most || !busy && p.uncommitted() && time.Since(p.lastCommit) > least
 }

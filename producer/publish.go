@@ -17,10 +17,12 @@ type scratch struct {
 	inexact         event.Inexact
 }
 
-// origin is the source transaction behind an event. It is zero for a snapshot's row.
+// origin is the source transaction behind an event, if there is one.
 type origin struct {
 	lsn  int64
 	time event.Version
+	// read says that the values are from the table, and so may be newer than the stream.
+	read bool
 }
 
 // publish writes a row, with a known value for each of the table's columns, or sets it aside.
@@ -33,6 +35,10 @@ func (p *producer) publish(ctx context.Context, t *table, op event.Op, from orig
 		}
 	}
 	e := event.Event{Schema: t.schemaID, Op: op, Version: p.next(from.time), LSN: from.lsn, Inexact: p.inexact, Row: p.row}
+	if from.read {
+		e.Needs, t.lastRead = e.Version, e.Version
+	}
+	t.unmarked = true
 	if cause == "" {
 		p.key = p.key[:0]
 		for _, k := range t.key {
@@ -116,7 +122,7 @@ func (p *producer) broadcast(t *table, e event.Event) {
 	if t.Schema.Epoch == 0 {
 		return // the table has never had columns
 	}
-	e.Schema = t.schemaID
+	e.Schema, t.unmarked = t.schemaID, e.Op != event.Mark
 	p.value = e.Append(p.value[:0])
 	for partition := range t.Schema.Partitions {
 		p.writer.Write(t.Schema.Topic, partition, event.ControlKey(e.Op), p.value)

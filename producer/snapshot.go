@@ -16,6 +16,7 @@ import (
 
 // A load reads a table in chunks of its key, between source transactions and with the
 // stream held. Events that follow outrank the chunk, so it needs no long transaction.
+// It rests whenever a probe is sent, until the stream has caught up with what it has read.
 
 const (
 	firstChunkRows = 256
@@ -36,7 +37,7 @@ func (p *producer) beginLoad(t *table, version event.Version) {
 func (p *producer) nextLoad() (next *table) {
 	now := time.Now()
 	for _, t := range p.tables {
-		if t.Load.Since == 0 || t.Stalled() || now.Before(t.nextChunk) {
+		if t.Load.Since == 0 || t.Stalled() || t.resting || now.Before(t.nextChunk) {
 			continue
 		}
 		if len(t.writers) > 0 {
@@ -81,11 +82,12 @@ func (p *producer) loadChunk(ctx context.Context) (loaded bool, err error) {
 		return false, fmt.Errorf("read table %s: %w", t.Name, err)
 	}
 	for _, cells := range chunk.rows {
-		if err := p.publish(ctx, t, event.Read, origin{}, cells); err != nil {
+		if err := p.publish(ctx, t, event.Read, origin{read: true}, cells); err != nil {
 			return false, err
 		}
 	}
-	t.chunkRows, t.trouble, t.touched = chunk.nextSize(limit, maxChunkRows), control.Report{}, true
+	t.chunkRows, t.trouble = chunk.nextSize(limit, maxChunkRows), control.Report{}
+	p.runAhead(t)
 	if rate > 0 {
 		t.nextChunk = started.Add(time.Duration(len(chunk.rows)) * time.Second / time.Duration(rate))
 	}

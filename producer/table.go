@@ -32,7 +32,16 @@ type table struct {
 	announced       bool
 	announcedLeaves []uint32
 
+	role
+	// unmarked says that the table has had events since its last mark. lastRead is the version of the last that was read from it.
+	unmarked bool
+	lastRead event.Version
+	// resting says that the load waits for a probe.
+	resting bool
+
+	// lastWaiting gives the place of each key's last row in waiting.
 	waiting     []waitingRow
+	lastWaiting map[string]int
 	deadLetters map[string]struct{}
 
 	// writers are transactions whose changes a load could miss, unless it waits for their end.
@@ -54,6 +63,9 @@ func (p *producer) reload(t *table, why string) {
 	t.Reload(p.catalog.Now)
 	t.touched = true
 }
+
+// runAhead notes that the table's topic has rows which may be newer than the stream.
+func (p *producer) runAhead(t *table) { t.Ahead, t.touched = p.next(0), true }
 
 func (t *table) topicGap(asOf event.Version) control.Report {
 	return control.GapReport("topic "+t.Schema.Topic+" was deleted", t.Name, asOf)

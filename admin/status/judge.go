@@ -31,7 +31,8 @@ func judge(c *config.Config, r *reading) *Report {
 	// A view's chain starts with the producer's step for its worst input, which the view's row does not repeat.
 	var chains [][]*Step
 	produced := map[string]*Step{}
-	for i, target := range c.Targets() {
+	targets := c.Targets()
+	for i, target := range targets {
 		t := Table{Name: target.Name}
 		var chain []*Step
 		if target.View {
@@ -54,6 +55,7 @@ func judge(c *config.Config, r *reading) *Report {
 		report.Tables, chains = append(report.Tables, t), append(chains, chain)
 	}
 	for i, chain := range chains {
+		v.excuseHeldView(targets[i], chain[len(chain)-1])
 		v.blameLag(report.Tables[i].Name, chain)
 	}
 	for _, stage := range stages {
@@ -80,7 +82,7 @@ func (v *verdict) unreachable(system config.System) bool {
 // lagSeconds is 0 for a stage that has reached the reading's goal, and nil for one that has passed no mark.
 func (v *verdict) lagSeconds(mark event.Version) *float64 {
 	switch due := mark + event.Version(markInterval.Microseconds()); {
-	case mark == 0:
+	case mark <= event.LongAgo:
 		return nil
 	case due >= v.began:
 		return new(0.0)
@@ -98,6 +100,23 @@ func (v *verdict) tally(topics []string, offset func(topic string, partition int
 		}
 	}
 	return done, left
+}
+
+// excuseHeldView spares the consumer the blame for a view that is late because its rows wait for a table of its rule.
+func (v *verdict) excuseHeldView(target config.Target, s *Step) {
+	limit := v.config.MaxLag.Seconds()
+	if orZero(s.LagSeconds) <= limit || s.State.holdsUp() {
+		return
+	}
+	for _, name := range target.RuleTables {
+		if lag := v.lagSeconds(v.tables[name].Mark); lag == nil || *lag > limit {
+			s.State = waiting
+			v.add(consumerStage, target.Name, Problem{
+				Kind: noticeKind, Cause: "the view's rows wait for " + name + ", which its rule reads, and the API refuses answers older than max_lag",
+				Remedy: "wait for that table's load, or mend what holds it up",
+			})
+		}
+	}
 }
 
 // blameLag finds who is to blame if a table is past max_lag: a stage that adds

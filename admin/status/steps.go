@@ -50,6 +50,9 @@ func (v *verdict) producer(t *Table) *Step {
 	case own.Text != "":
 		v.add(producerStage, t.Name, heldUp(own))
 	}
+	if orZero(t.SetAside) > 0 && !s.State.holdsUp() { // its marks stand still, through no fault of the later stages
+		s.State = stalled
+	}
 	return s
 }
 

@@ -1,9 +1,10 @@
 // Package engine is the enricher's logic for one view. It does no I/O of its own:
 // it takes records from queues, keeps its state in a Store, and hands records to an Output.
 //
-// A row's own changes are published as they come. All that places a row (namespaces,
-// via rows, its own namespace column) and its links take effect only at a cut: when every
-// queue has reached the same mark, so that the state is one that the source really had.
+// The view's context is what gives its rows their paths and arrays: namespaces, via rows and links. The context is
+// read first, up to a mark: the front. Then the rows' changes before the front are published, each under the path that it had
+// at its commit, and with its arrays as of the front. When they have reached the same mark there is a cut: the state is one
+// that the source really had, and the rows that the context has changed are published.
 // Whatever the order in which the queues were filled, a row moves only between places where it truly was.
 package engine
 
@@ -41,8 +42,8 @@ type Output interface {
 
 // Topic identifies a topic. If one of a view's topics changes, the view is rebuilt.
 type Topic struct {
-	ID         string
-	Partitions int32
+	ID         string `json:"ID"`
+	Partitions int32  `json:"Partitions"`
 }
 
 // Setup is what an Engine is opened with.
@@ -72,8 +73,8 @@ type Engine struct {
 	Sated bool
 	// Held is set by the caller, to have Step leave the moves for later.
 	Held bool
-	// Passed is the last source time that was passed on.
-	Passed event.Version
+	// AsOf is the last source time that was passed on.
+	AsOf event.Version
 
 	store  Store
 	out    Output
@@ -87,7 +88,12 @@ type Engine struct {
 
 	homes map[string]*home // a cache
 	agenda
-	// seen is the latest source time that each queue has promised.
+	// front is the last mark at which the context was whole.
+	front event.Event
+	// relinked says that the round has changed a link.
+	relinked bool
+	history
+	// seen is the last source time that each queue has promised.
 	seen []event.Version
 	// spent measures the work of this Step, in bytes.
 	spent int
@@ -99,6 +105,8 @@ type Engine struct {
 type input struct {
 	table     config.TableName
 	partition int32
+	// context says that the table is part of the view's context. It may have the view's rows too.
+	context bool
 }
 
 // stepBudget bounds each part of a Step, so that a large move shares the time with live changes.
@@ -137,8 +145,8 @@ func (e *Engine) next(cause event.Version) event.Version {
 	return e.Progress.Counter
 }
 
-func (e *Engine) mark(version, asOf event.Version) {
-	m := event.Event{Schema: e.schemaID, Op: event.Mark, Version: version, AsOf: asOf}
+func (e *Engine) mark(version event.Version, p promise) {
+	m := event.Event{Schema: e.schemaID, Op: event.Mark, Version: version, AsOf: p.asOf, Passed: p.passed}
 	for partition := range e.Output.Partitions {
 		e.out.Emit(partition, event.ControlKey(event.Mark), m.Append(nil))
 	}

@@ -20,18 +20,20 @@ var seeds = flag.Uint64("seeds", 100, "how many histories to run for each scenar
 type scenario struct {
 	paths, via, traversal, prefix    bool
 	crashes, ddl, compaction, damage bool
-	repairs                          bool
+	repairs, lag                     bool
 }
 
 func TestAgainstModel(t *testing.T) {
 	defer func(step, convoy int) { stepBudget, convoyBytes = step, convoy }(stepBudget, convoyBytes)
 	for name, s := range map[string]scenario{
-		"calm":       {},
-		"crashes":    {crashes: true},
-		"ddl":        {crashes: true, ddl: true},
-		"compaction": {crashes: true, ddl: true, compaction: true},
-		"gaps":       {crashes: true, ddl: true, damage: true},
-		"repairs":    {crashes: true, ddl: true, compaction: true, repairs: true},
+		"calm":        {},
+		"crashes":     {crashes: true},
+		"ddl":         {crashes: true, ddl: true},
+		"compaction":  {crashes: true, ddl: true, compaction: true},
+		"lag":         {crashes: true, lag: true},
+		"all at once": {crashes: true, ddl: true, compaction: true, repairs: true, lag: true},
+		"gaps":        {crashes: true, ddl: true, damage: true},
+		"repairs":     {crashes: true, ddl: true, compaction: true, repairs: true},
 	} {
 		for seed := range *seeds {
 			s.traversal, s.prefix, s.via, s.paths = seed&1 != 0, seed&2 != 0, seed&4 != 0, seed%5 == 0
@@ -183,20 +185,22 @@ func (r *run) deliver(partition int32, record record) {
 	r.topic[partition] = append(r.topic[partition], record)
 	schema, e := r.decode(record)
 	first := e.Version
-	if len(e.OldPath) > 0 {
+	if e.IsMove() {
 		first--
 	}
-	if first <= r.versions[partition] {
+	if e.IsTrace() && first != r.versions[partition]-1 || !e.IsTrace() && first <= r.versions[partition] {
 		r.t.Fatalf("version %d follows %d", first, r.versions[partition])
 	}
-	r.versions[partition] = e.Version
+	r.versions[partition] = max(r.versions[partition], e.Version)
 	if r.db.withheld[e.AsOf] {
 		r.t.Fatalf("the mark for commit %d passed a gap", e.AsOf)
 	}
 
 	changed := r.table.apply(r.t, schema, partition, e)
-	r.table.live(r.t, changed)
 	asOf := r.table.promised[partition]
+	if row := r.table.live(r.t, changed); row != nil && asOf > r.db.blurred && !r.db.paths {
+		r.db.checkExisted(r.t, changed, row)
+	}
 	for id := 1; id <= ids && asOf > r.db.blurred; id++ {
 		if id == changed || e.Op == event.Mark && event.Partition(rowKey(id), 2) == partition {
 			r.table.checkSince(r.t, r.db, id, asOf)
@@ -253,12 +257,12 @@ func (r *run) checkEnd() {
 			r.t.Fatalf("partition %d has promised commit %d, want %d", p, got, r.db.now())
 		}
 	}
-	if !r.db.paths && r.db.blurred == 0 && !maps.EqualFunc(r.table.changes, r.db.changes, slices.Equal) {
+	if !r.db.paths && !r.db.lag && r.db.blurred == 0 && !maps.EqualFunc(r.table.changes, r.db.changes, slices.Equal) {
 		r.t.Fatalf("the view got the changes\n%v, want\n%v", r.table.changes, r.db.changes)
 	}
 	for k := range r.store {
-		if k[0] == jobSpace {
-			r.t.Fatalf("job %q is left", k)
+		if slices.Contains([]byte{jobSpace, formerSpace, deferredSpace, waiterSpace}, k[0]) {
+			r.t.Fatalf("%q is left", k)
 		}
 	}
 
@@ -275,6 +279,22 @@ func (r *run) checkEnd() {
 		}
 	}
 	late.checkEqual(r.t, r.db)
+
+	// Compaction leaves no values but those of the rows that there are.
+	for _, log := range r.topic {
+		log = slices.Clone(log)
+		compact(log, len(log))
+		for _, record := range slices.DeleteFunc(log, func(r record) bool { return r.key == nil }) {
+			schema, e := r.decode(record)
+			if !e.HasRow() || schema.Epoch != r.table.schema.Epoch {
+				continue
+			}
+			row := r.table.read(r.t, stored{schema: schema, row: e.Row})
+			if e.Op == event.Delete && row[revColumn]+row[homeColumn] != "" || e.Op != event.Delete && !maps.Equal(row, r.table.live(r.t, number(row[idColumn]))) {
+				r.t.Fatalf("the compacted topic keeps %v", row)
+			}
+		}
+	}
 }
 
 // settled returns a run that has loaded its tables and passed a mark on.
@@ -345,7 +365,7 @@ func TestRepairMendsWhatWasPlanted(t *testing.T) {
 			r.engine.Repair(control.RepairRow{Key: rowKey(id), Paths: [][]byte{[]byte("9/9/")}}, planted+1)
 		}
 		r.engine.Repair(control.RepairRow{Key: []byte("no key"), Paths: [][]byte{[]byte("9/9/")}}, planted+1)
-		if len(r.open.records) != ids {
+		if len(r.open.records) < ids || len(r.open.records) > 2*ids { // a move has a trace
 			t.Fatalf("%d records mend %d rows", len(r.open.records), ids)
 		}
 		for i, record := range r.open.records {
@@ -373,4 +393,26 @@ func TestDroppedColumnHoldsTheViewUntilItIsBack(t *testing.T) {
 	r.db.finish()
 	r.drain()
 	r.checkEnd()
+}
+
+// The release stored these texts. If the same view gave others, an upgrade would rebuild it.
+func TestStateOfTheReleaseOpens(t *testing.T) {
+	const (
+		definition = `{"Format":3,"Hierarchy":{"Table":"public.namespaces","TraversalIDs":"","Parent":"parent_id","Prefix":"org","Views":[{"Name":"v","Table":"public.issues","Namespace":"home","Via":{"Table":"public.projects","Namespace":"home"},"Exclude":null,"Arrays":{"labels":{"Table":"public.links","Parent":"target","Value":"label","Where":{"kind":"1"}}}}]},"Inputs":[{"ID":"treeline.public.issues","Partitions":1},{"ID":"treeline.public.namespaces","Partitions":3},{"ID":"treeline.public.projects","Partitions":3},{"ID":"treeline.public.links","Partitions":3}],"Output":{"ID":"view","Partitions":2}}`
+		basis      = `{"Epochs":[1005,1001,1003,1007],"Binding":{"Rows":"public.issues","Home":{"ID":2,"Type":{"kind":7}},"Namespaces":"public.namespaces","ID":{"ID":1,"Type":{"kind":7}},"TraversalIDs":{"ID":0,"Type":{"kind":0}},"Parent":{"ID":2,"Type":{"kind":7}},"Prefix":{"ID":3,"Type":{"kind":7}},"Via":{"Table":"public.projects","ID":{"ID":1,"Type":{"kind":7}},"Namespace":{"ID":2,"Type":{"kind":7}}},"Arrays":[{"Table":"public.links","Parent":{"ID":2,"Type":{"kind":6}},"Value":{"ID":3,"Type":{"kind":7}},"Key":{"ID":1,"Type":{"kind":7}},"Where":[{"Column":{"ID":4,"Type":{"kind":0}},"Value":"AgIx"}]}],"Columns":null}}`
+	)
+	r := newRun(t, scenario{via: true, prefix: true}, 1)
+	r.db.finish()
+	r.drain()
+	if got := r.engine.plan.Basis; got != basis {
+		t.Errorf("the basis is\n%s, want\n%s", got, basis)
+	}
+	epoch, stored := r.table.schema.Epoch, r.engine.plan
+	stored.Definition = definition
+	r.durable["P"] = string(r.engine.marshal(stored))
+	r.reopen()
+	r.drain()
+	if r.table.schema.Epoch != epoch {
+		t.Errorf("the view was rebuilt: its definition is\n%s, and was\n%s", r.engine.plan.Definition, definition)
+	}
 }

@@ -33,19 +33,33 @@ type agenda struct {
 	promises []promise
 }
 
-// promise is a mark to pass on once a round's moves are done.
+// promise is a mark to pass on once a round's moves are done, and so many deferred changes have been released.
 type promise struct {
-	round int64
-	asOf  event.Version
+	round, deferred int64
+	asOf, passed    event.Version
 }
 
 func jobs(round int64, kind jobKind) []byte {
 	return append(binary.BigEndian.AppendUint64(key(jobSpace), uint64(round)), byte(kind))
 }
 
+// job returns the key of a job of the present round.
+func (e *Engine) job(kind jobKind, item []byte) []byte {
+	return avro.AppendBytes(jobs(e.Progress.Round, kind), item)
+}
+
 func (e *Engine) enqueue(kind jobKind, item []byte) {
-	e.store.Set(avro.AppendBytes(jobs(e.Progress.Round, kind), item), present)
+	e.store.Set(e.job(kind, item), present)
 	e.spend(0)
+}
+
+func (e *Engine) hasJobs(kind jobKind) bool { return e.hasKeys(jobs(e.Progress.Round, kind)) }
+
+func (e *Engine) hasKeys(prefix []byte) bool {
+	for range e.store.Scan(prefix, after(prefix)) {
+		return true
+	}
+	return false
 }
 
 // drain does the cut's jobs of one kind until the budget is spent, and reports whether none is left.
@@ -115,23 +129,27 @@ func (e *Engine) settle() {
 		}
 	}
 	e.kind, e.Progress.Settling = sweepJob, false
+	e.history, e.relinked, e.Progress.Undated = history{}, false, false
 	e.Progress.Round++
 }
 
-// planSweeps adds a job for each kind of entry that the table's events make.
+// planSweeps adds a job for each kind of entry that the table's events make in the context.
 func (e *Engine) planSweeps(table config.TableName, before stamp) {
 	b := e.binding
 	plan := func(applies bool, prefix ...byte) {
 		if applies {
-			e.enqueue(sweepJob, append(before.append(nil), prefix...))
+			e.planSweep(before, prefix...)
 		}
 	}
-	plan(table == b.Rows, rowSpace)
 	plan(table == b.Namespaces, nodeSpace, namespaceNode)
 	plan(b.Via != nil && table == b.Via.Table, nodeSpace, viaNode)
 	for i, a := range b.Arrays {
 		plan(table == a.Table, linkSpace, byte(i))
 	}
+}
+
+func (e *Engine) planSweep(before stamp, prefix ...byte) {
+	e.enqueue(sweepJob, append(before.append(nil), prefix...))
 }
 
 // sweep turns a sweep into deletes. It is never passed on: the view's versions are not the source's.
@@ -148,7 +166,7 @@ func (e *Engine) sweep(item, from []byte) []byte {
 		case rowSpace:
 			e.removeRow(k[1:], before.version, 0)
 		case nodeSpace:
-			e.changeNode(k[1:], node{}, true)
+			e.changeNode(k[1:], node{}, true, 0)
 		case linkSpace:
 			e.changeLink(k[1], k[2:], link{})
 		}

@@ -40,6 +40,7 @@ func (e *Engine) changeLink(array byte, linkKey []byte, l link) {
 	if bytes.Equal(old.parent, l.parent) && bytes.Equal(old.value, l.value) {
 		return
 	}
+	e.relinked = true
 	if old.parent != nil {
 		e.store.Delete(append(members(array, old.parent), linkKey...))
 		e.enqueue(arraysJob, old.parent)
@@ -50,7 +51,7 @@ func (e *Engine) changeLink(array byte, linkKey []byte, l link) {
 	}
 }
 
-// arrays appends a row's array fields as of the last cut.
+// arrays appends a row's array fields as they were last worked out.
 func (e *Engine) arrays(dst, rowKey []byte) []byte {
 	if len(e.binding.Arrays) > 0 {
 		e.storeKey = appendKey(e.storeKey[:0], arraysSpace, rowKey)
@@ -65,6 +66,24 @@ func (e *Engine) arrays(dst, rowKey []byte) []byte {
 }
 
 func (e *Engine) settleArrays(rowKey []byte) {
+	if e.updateArrays(rowKey) {
+		e.settleRow(rowKey, true)
+	}
+}
+
+// hastenArrays does a row's job before the cut. Its new values must not go out with links that were removed before they were written.
+func (e *Engine) hastenArrays(rowKey []byte) {
+	if !e.relinked {
+		return
+	}
+	if job := e.job(arraysJob, rowKey); e.store.Get(job) != nil {
+		e.store.Delete(job)
+		e.updateArrays(rowKey)
+	}
+}
+
+// updateArrays works a row's arrays out from its links.
+func (e *Engine) updateArrays(rowKey []byte) (changed bool) {
 	var fields []byte
 	empty := true
 	for i, a := range e.binding.Arrays {
@@ -77,12 +96,12 @@ func (e *Engine) settleArrays(rowKey []byte) {
 		fields, empty = a.AppendField(fields, values), empty && len(values) == 0
 	}
 	if bytes.Equal(fields, e.arrays(nil, rowKey)) {
-		return
+		return false
 	}
 	if empty {
 		e.store.Delete(key(arraysSpace, rowKey))
 	} else {
 		e.store.Set(key(arraysSpace, rowKey), fields)
 	}
-	e.settleRow(rowKey, true)
+	return true
 }

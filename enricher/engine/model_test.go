@@ -17,12 +17,16 @@ import (
 type moment struct {
 	clock event.Version
 	rows  [ids + 1]modelRow
+	// homes has the path for each value of the rows' column.
+	homes [ids + 1]string
 }
 
 type modelRow struct {
 	exists       bool
 	path, labels string
 	rev, deletes int
+	// passed lists the paths of the homes that the row had between the statements of the commit.
+	passed []string
 }
 
 func number(text string) int { n, _ := strconv.Atoi(text); return n }
@@ -55,13 +59,17 @@ func (d *database) path(namespace int) string {
 
 func (d *database) model() moment {
 	m := moment{clock: d.clock}
+	for home := range m.homes {
+		if m.homes[home] = d.path(home); d.via {
+			m.homes[home] = d.path(number(d.projects.rows[home][homeColumn]))
+		}
+	}
 	for id := range m.rows {
 		row := d.viewTable().rows[id]
 		r := modelRow{exists: row != nil, deletes: d.deletes[id], path: d.path(id)}
 		if !d.paths {
-			home := number(row[homeColumn])
-			if d.via {
-				home = number(d.projects.rows[home][homeColumn])
+			for _, home := range d.passing[id] {
+				r.passed = append(r.passed, m.homes[home])
 			}
 			var labels []int
 			for _, link := range d.links.rows {
@@ -70,7 +78,7 @@ func (d *database) model() moment {
 				}
 			}
 			slices.Sort(labels)
-			r.path, r.rev, r.labels = d.path(home), number(row[revColumn]), fmt.Sprint(slices.Compact(labels))
+			r.path, r.rev, r.labels = m.homes[number(row[homeColumn])], number(row[revColumn]), fmt.Sprint(slices.Compact(labels))
 		}
 		m.rows[id] = r
 	}
@@ -130,7 +138,7 @@ func (w *warehouse) apply(t *testing.T, schema *event.Schema, partition int32, e
 			w.rows[id][path] = s
 		}
 	}
-	if len(e.OldPath) > 0 {
+	if e.IsMove() {
 		keep(string(e.OldPath), stored{version: e.Version - 1, deleted: true})
 	}
 	if keep(path, s); e.LSN != 0 {
@@ -193,7 +201,7 @@ func (w *warehouse) checkSince(t *testing.T, d *database, id int, asOf event.Ver
 	case row == nil:
 	case !then.exists && d.deletes[id] == then.deletes && d.viewTable().rows[id] == nil:
 		fault = "is still there"
-	case lasted && !had(func(m modelRow) bool { return m.path == row[pathColumn] }):
+	case lasted && asOf > d.undated && !d.lag && !had(func(m modelRow) bool { return m.path == row[pathColumn] || slices.Contains(m.passed, row[pathColumn]) }):
 		fault = "is under a path that it has not had since"
 	case d.paths:
 	case (!then.exists || rev != then.rev) && event.Version(rev) <= window[0].clock:
@@ -203,6 +211,18 @@ func (w *warehouse) checkSince(t *testing.T, d *database, id int, asOf event.Ver
 	}
 	if fault != "" {
 		t.Fatalf("after the mark for commit %d of %d, row %d %s: got %v; it was %+v then", asOf, d.now(), id, fault, row, then)
+	}
+}
+
+// checkExisted holds a row to what the source had when its values were written, or later: a path of the home that they name, and its labels.
+func (d *database) checkExisted(t *testing.T, id int, row tuple) {
+	w := d.written[row[revColumn]]
+	since := d.history[w.commit:]
+	if w.home != row[homeColumn] || !slices.ContainsFunc(since, func(m moment) bool { return m.homes[number(w.home)] == row[pathColumn] }) {
+		t.Fatalf("row %v is under a path that its home has not had since commit %d of %d", row, w.commit, d.now())
+	}
+	if !slices.ContainsFunc(since, func(m moment) bool { return m.rows[id].labels == row[labelsColumn] }) {
+		t.Fatalf("row %v has labels that it has not had since commit %d of %d", row, w.commit, d.now())
 	}
 }
 

@@ -22,6 +22,8 @@ type home struct {
 	path []byte
 	// Only the last pass can be under way. A round of 0 means that there was none.
 	earlier, last pass
+	// strayed is one more than the last round in which a row was published elsewhere than at path. It is not stored.
+	strayed int64
 }
 
 // maxCachedHomes bounds the cache.
@@ -40,12 +42,12 @@ func (e *Engine) home(id []byte) *home {
 	return h
 }
 
-// path returns where a home's rows belong as of the last cut. known is false if it is nowhere for want of the node.
-func (e *Engine) path(id []byte) (path []byte, known bool) {
-	if path = e.home(id).path; path == nil {
-		return nowhere, len(id) == 0
+// settledPath returns where a home's rows belong as of the last cut.
+func (e *Engine) settledPath(id []byte) []byte {
+	if path := e.home(id).path; path != nil {
+		return path
 	}
-	return path, true
+	return nowhere
 }
 
 // published returns where a stored row was last published.
@@ -62,10 +64,8 @@ func (e *Engine) published(rowKey []byte, r *row) []byte {
 // planMove follows a change of a home's path. Most homes are new then, and have no rows.
 func (e *Engine) planMove(id []byte) {
 	delete(e.homes, string(id))
-	rows := key(indexSpace, id, nil)
-	for range e.store.Scan(rows, after(rows)) {
+	if e.hasKeys(key(indexSpace, id, nil)) {
 		e.enqueue(moveJob, id)
-		return
 	}
 }
 
@@ -74,21 +74,20 @@ func (e *Engine) move() {
 	for e.Moving() && e.moveRound() {
 		e.Progress.Moved++
 	}
-	var asOf event.Version
-	for len(e.promises) > 0 && e.promises[0].round < e.Progress.Moved {
-		asOf, e.promises = max(asOf, e.promises[0].asOf), e.promises[1:]
+	var kept promise
+	for len(e.promises) > 0 && e.promises[0].round < e.Progress.Moved && e.promises[0].deferred <= e.Progress.Released {
+		kept, e.promises = e.promises[0], e.promises[1:]
 	}
-	if asOf != 0 {
-		e.Passed = asOf
-		e.mark(e.next(0), asOf)
+	if kept.asOf != 0 {
+		e.AsOf = kept.asOf
+		e.mark(e.next(0), kept)
 	}
 }
 
 // beginPass makes a home one of the convoy's.
 func (e *Engine) beginPass(id []byte) {
-	path, _ := e.path(id)
 	h := e.home(id)
-	h.earlier, h.last = h.last, pass{e.Progress.Round, e.Progress.Convoy, path}
+	h.earlier, h.last = h.last, pass{e.Progress.Round, e.Progress.Convoy, e.settledPath(id)}
 	e.store.Set(key(passSpace, id), h.last.append(h.earlier.append(nil)))
 }
 
@@ -98,9 +97,12 @@ func (e *Engine) moveRow(rowKey []byte) {
 	r, _ := e.row(rowKey)
 	switch to := e.home(r.filed).last; {
 	case r.round >= to.round, bytes.Equal(r.path, to.path):
-	case r.held:
-		e.file(rowKey, &r, r.filed)
+	case r.held || e.isWaiting(rowKey): // its next change files it, and no mark passes before
+		r.round = e.Progress.Round
 		e.putRow(rowKey, &r)
+		for i := range e.promises {
+			e.promises[i].deferred = e.Progress.Deferred
+		}
 	default:
 		e.publish(rowKey, &r, to.path)
 	}
@@ -112,17 +114,16 @@ func (p pass) append(dst []byte) []byte {
 
 func readPass(r *avro.Reader) pass { return pass{r.Long(), r.Long(), r.Bytes()} }
 
-// file puts r under a home as it now stands. The caller stores it.
-func (e *Engine) file(rowKey []byte, r *row, id []byte) {
-	if placed := len(r.path) > 0; !placed || !bytes.Equal(id, r.filed) {
+// file puts r under its home, at a path. The caller stores it.
+func (e *Engine) file(rowKey []byte, r *row, path []byte) {
+	if placed := len(r.path) > 0; !placed || !bytes.Equal(r.home, r.filed) {
 		if placed {
 			e.store.Delete(key(indexSpace, r.filed, rowKey))
 		}
-		e.storeKey = appendKey(e.storeKey[:0], indexSpace, id, rowKey)
+		e.storeKey = appendKey(e.storeKey[:0], indexSpace, r.home, rowKey)
 		e.store.Set(e.storeKey, present)
 	}
-	r.filed, r.round = id, e.Progress.Round
-	path, _ := e.path(id)
+	r.filed, r.round = r.home, e.Progress.Round
 	e.publish(rowKey, r, path)
 }
 

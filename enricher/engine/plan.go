@@ -12,20 +12,20 @@ import (
 
 // plan is the part of the state that changes with the configuration and with DDL.
 type plan struct {
-	Definition string
-	Request    event.Version
+	Definition string        `json:"Definition"`
+	Request    event.Version `json:"Request"`
 	// Schemas holds the newest schema seen of each input. Older events are mapped onto it.
-	Schemas map[string]*event.Schema
+	Schemas map[string]*event.Schema `json:"Schemas"`
 	// Basis is the inputs' epochs and the columns that the state was derived from. If it changes, the view is rebuilt.
-	Basis  string
-	Output *event.Schema
+	Basis  string        `json:"Basis"`
+	Output *event.Schema `json:"Output"`
 	// Bodies lists the layouts of stored rows, the present one last. A body is the view's row without its path and arrays.
-	Bodies []*event.Schema
+	Bodies []*event.Schema `json:"Bodies"`
 }
 
 type basis struct {
-	Epochs  []event.Version
-	Binding view.Binding
+	Epochs  []event.Version `json:"Epochs"`
+	Binding view.Binding    `json:"Binding"`
 }
 
 // mapping is what has been derived from the plan so far.
@@ -34,6 +34,8 @@ type mapping struct {
 	oldBodies map[int]*event.Projection
 	// body gives each column of the present body its place in the newest schema of the rows.
 	body []int
+	// key lists the places of the key's columns in the present body.
+	key []int
 }
 
 // source is how to read the events of one schema.
@@ -129,10 +131,11 @@ func (e *Engine) shape() {
 	for _, c := range e.plan.Bodies[len(e.plan.Bodies)-1].Columns {
 		e.body = append(e.body, e.plan.Schemas[e.binding.Rows.String()].Index(c.ID))
 	}
+	e.key = e.plan.Bodies[len(e.plan.Bodies)-1].Key()
 	var err error
 	if e.schemaID, err = e.out.Register(e.plan.Output); err != nil {
 		e.fail(err)
 	} else if changed {
-		e.mark(e.plan.Output.Revision, 0)
+		e.mark(e.plan.Output.Revision, promise{})
 	}
 }

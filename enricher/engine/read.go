@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"iter"
+	"math"
 	"slices"
 
 	"treeline/pkg/avro"
@@ -10,62 +13,118 @@ import (
 	"treeline/pkg/event"
 )
 
-// read takes records from each queue up to its next mark, and makes a cut
-// if all then stand at the same one. It reports whether it got anywhere.
+// read brings the context to a front and the rows up to that, and makes a cut if all
+// queues then stand at the same mark. It reports whether it got anywhere.
 func (e *Engine) read(queues []Queue) (advanced bool) {
-	marks := make([]event.Event, len(queues))
-	var newest event.Version
-	for n := range queues {
-		i := (e.turn + n) % len(queues)
-		spent := e.spent
-		marks[i] = e.readQueue(i, queues[i])
-		advanced, newest = advanced || e.spent > spent, max(newest, marks[i].Version)
-		if e.exhausted() {
-			e.turn = i + 1
-			return true
-		}
+	spent, heads := e.spent, make([]event.Event, len(queues))
+	if e.readContext(queues, heads) && e.drain(sweepJob) && e.readRows(queues, heads) && e.release() {
+		e.skip(queues, heads, e.front.Version)
+		e.cut(heads)
 	}
-
-	aligned := newest > 0
-	for i, m := range marks {
-		if m.Version != 0 && m.Version < newest { // compaction has taken this mark from another queue
-			queues[i].Take()
-			advanced = true
-		}
-		aligned = aligned && m.Version == newest
-	}
-	if aligned {
-		for _, q := range queues {
-			q.Take()
-		}
-		e.spend(0)
-		e.cut(marks)
-	}
-	return advanced || aligned
+	return e.spent > spent
 }
 
-// readQueue returns the mark that the queue has come to, which it leaves there, or a zero Event.
-func (e *Engine) readQueue(i int, q Queue) event.Event {
-	for !e.exhausted() {
+// readContext reports whether its queues stand at one mark, and are whole there. Otherwise it skips the marks that cannot
+// become a front: half a tree would send rows to 0/, and a link that should be gone could show a row to the wrong viewer.
+func (e *Engine) readContext(queues []Queue, heads []event.Event) bool {
+	var newest event.Event
+	oldest, whole := event.Version(math.MaxInt64), true
+	for i := range e.inTurn(func(in input) bool { return in.context || e.binding == nil }) {
+		heads[i] = e.readQueue(i, queues[i], func(*event.Event) bool { return false })
+		if heads[i].Version > newest.Version {
+			newest = heads[i]
+		}
+		oldest, whole = min(oldest, heads[i].Version), whole && heads[i].AsOf != 0 && e.Progress.Gaps[i] == 0
+	}
+	switch {
+	case e.exhausted(), e.binding == nil:
+	case oldest < newest.Version: // another queue was not sent these marks, or has lost them to compaction
+		e.skip(queues, heads, newest.Version-1)
+	case !whole:
+		e.skip(queues, heads, newest.Version)
+	default:
+		e.front = newest
+		return true
+	}
+	return false
+}
+
+// readRows reports whether its queues have all come to the front's mark. If one needs a later front, it skips this one.
+func (e *Engine) readRows(queues []Queue, heads []event.Event) bool {
+	// A load rests until the stream has passed it, so its rows can wait in the queue.
+	tooNew := func(ev *event.Event) bool {
+		return ev.Version > e.front.Version || ev.Op == event.Read && ev.Needs > e.front.Passed
+	}
+	arrived, beyond := true, false
+	for i := range e.inTurn(func(in input) bool { return !in.context }) {
+		head := e.readQueue(i, queues[i], tooNew)
+		for ; head.Op == event.Mark && head.Version < e.front.Version; head = e.readQueue(i, queues[i], tooNew) {
+			queues[i].Take()
+			e.spend(0)
+		}
+		heads[i], arrived, beyond = head, arrived && head.Op == event.Mark, beyond || tooNew(&head)
+	}
+	if e.exhausted() || e.binding == nil {
+		return false
+	}
+	if beyond {
+		e.skip(queues, heads, e.front.Version)
+	}
+	return arrived && !beyond
+}
+
+// inTurn yields some of the queues until the budget is spent. The next one is then the first to be read, so that none starves.
+func (e *Engine) inTurn(wanted func(input) bool) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for n := range e.inputs {
+			i := (e.turn + n) % len(e.inputs)
+			if !wanted(e.inputs[i]) {
+				continue
+			}
+			if !yield(i) || e.exhausted() {
+				e.turn = i + 1
+				return
+			}
+		}
+	}
+}
+
+// skip takes the marks that the queues stand at, up to a version.
+func (e *Engine) skip(queues []Queue, heads []event.Event, upTo event.Version) {
+	for i, head := range heads {
+		if head.Op == event.Mark && head.Version <= upTo {
+			queues[i].Take()
+			e.spend(0)
+		}
+	}
+}
+
+// readQueue returns the mark, or the event that is too new, at which the queue has stopped, or else a zero Event.
+func (e *Engine) readQueue(i int, q Queue, tooNew func(*event.Event) bool) event.Event {
+	for ev := new(event.Event); !e.exhausted(); {
 		key, value, ok := q.Peek()
 		if !ok {
 			break
 		}
-		ev, err := event.Decode(value)
 		var s *source
-		if err == nil {
+		var err error
+		if *ev, err = event.Decode(value); err == nil {
 			s, err = e.source(ev.Schema, e.inputs[i].table)
 		}
 		if e.exhausted() {
 			break // the schema has started a rebuild
 		}
 		if err == nil {
-			e.Progress.Gaps[i], e.seen[i] = e.Progress.Gaps[i].After(&ev, s.Epoch), max(e.seen[i], ev.AsOf)
-			if ev.Op == event.Mark && !s.void && e.binding != nil {
-				return ev
+			counts := !s.void && e.binding != nil
+			if counts && tooNew(ev) {
+				return *ev
 			}
-			if !s.void && e.binding != nil {
-				err = e.apply(e.inputs[i], s, key, &ev)
+			e.Progress.Gaps[i], e.seen[i] = e.Progress.Gaps[i].After(ev, s.Epoch), cmp.Or(ev.AsOf, e.seen[i])
+			if counts && ev.Op == event.Mark {
+				return *ev
+			}
+			if counts {
+				err = e.apply(e.inputs[i], s, key, ev)
 			}
 		}
 		if errors.Is(err, avro.ErrCorrupt) || errors.Is(err, event.ErrUnknownSchema) {
@@ -85,50 +144,58 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 	b, at := e.binding, stamp{in.partition, ev.Version}
 	if ev.Op == event.Sweep {
 		e.planSweeps(in.table, at)
+		if truncates := ev.LSN != 0; truncates && (in.table == b.Namespaces || b.Via != nil && in.table == b.Via.Table) {
+			e.Progress.Undated = true // a node that is inserted again is never seen to be gone
+		}
+		if in.table == b.Rows {
+			e.admit(in, nil, row{stamp: at, op: ev.Op}, 0)
+		}
 		return nil
 	}
 	fields, err := s.toNewest.Row(ev.Row)
 	if err != nil {
 		return err
 	}
-	deleted := ev.Op == event.Delete
+	deleted, commit := ev.Op == event.Delete, commitOf(ev.LSN, ev.Needs)
 	e.newKey = e.appendOrdered(e.newKey[:0], recordKey)
 	if in.table == b.Namespaces {
-		e.changeNode(nodeID(nil, namespaceNode, b.ID, fields), e.namespace(at, fields), deleted)
+		e.changeNode(nodeID(nil, namespaceNode, b.ID, fields), e.namespace(at, fields), deleted, commit)
 	}
 	if b.Via != nil && in.table == b.Via.Table {
-		e.changeNode(nodeID(nil, viaNode, b.Via.ID, fields), node{stamp: at, parent: nodeID(nil, namespaceNode, b.Via.Namespace, fields)}, deleted)
+		e.changeNode(nodeID(nil, viaNode, b.Via.ID, fields), node{stamp: at, parent: nodeID(nil, namespaceNode, b.Via.Namespace, fields)}, deleted, commit)
 	}
 	for i := range b.Arrays {
 		if in.table == b.Arrays[i].Table {
 			e.changeLink(byte(i), e.newKey, e.link(&b.Arrays[i], at, fields, deleted))
 		}
 	}
-	if in.table == b.Rows && deleted {
-		e.removeRow(e.newKey, ev.Version, ev.LSN)
-	} else if in.table == b.Rows {
-		e.changeRow(e.newKey, e.newRow(at, ev, s, fields))
+	if in.table == b.Rows {
+		e.admit(in, e.newKey, e.newRow(at, ev, s, fields), ev.Needs)
 	}
 	return nil
 }
 
-// cut begins to apply what the round has gathered. While the hierarchy is
-// not whole the round goes on instead, since half a tree would send rows to 0/.
+// commitOf returns the commit that gave a row its values, or 0 if they were read from the table.
+func commitOf(lsn int64, needs event.Version) int64 {
+	if needs != 0 {
+		return 0
+	}
+	return lsn
+}
+
+// cut begins to apply what the round has gathered.
 func (e *Engine) cut(marks []event.Event) {
-	asOf := marks[0].AsOf
+	e.Progress.Settling, e.Progress.Cut = true, e.front.Version
+	asOf := e.front.AsOf
 	for i, m := range marks {
-		if e.Progress.Gaps[i] != 0 {
-			m.AsOf = 0
-		}
-		if table := e.inputs[i].table; m.AsOf == 0 && (table == e.binding.Namespaces || e.binding.Via != nil && table == e.binding.Via.Table) {
-			return
-		}
-		if asOf = min(asOf, m.AsOf); i < len(e.Progress.History) && e.Progress.Offsets[i] < e.Progress.History[i] {
+		asOf = min(asOf, m.AsOf)
+		if e.Progress.Gaps[i] != 0 || i < len(e.Progress.History) && e.Progress.Offsets[i] < e.Progress.History[i] {
 			asOf = 0
 		}
 	}
-	e.Progress.Settling, e.Progress.Cut = true, marks[0].Version
-	e.promises = append(e.promises, promise{e.Progress.Round, asOf})
+	if asOf != 0 {
+		e.promises = append(e.promises, promise{e.Progress.Round, e.Progress.Deferred, asOf, e.front.Version})
+	}
 }
 
 // Trouble says what keeps the view from passing marks on, if anything does.

@@ -56,7 +56,7 @@ type logQueue struct {
 func (q *logQueue) Peek() (key, value []byte, ok bool) {
 	for ; q.next < q.fetched; q.next++ {
 		if r := (*q.log)[q.next]; r.key != nil {
-			return r.key, r.value, true
+			return r.key, r.value, r.value != nil // a row that is still to be read by key has none
 		}
 	}
 	return nil, nil, false

@@ -11,11 +11,11 @@ import (
 // row is a stored row. The index has an entry under filed for every row that has a path.
 type row struct {
 	stamp
-	// held says that the last change, op at lsn, waits for a cut to be published.
+	// held says that the last change, op at lsn, has yet to be published.
 	held bool
 	op   event.Op
 	lsn  int64
-	// home is the node that the row names. filed is the one that it named at the last cut.
+	// home is the node that the row names. filed is the one that it named when it was last published.
 	home, filed []byte
 	// path is where it was last published; empty if it never was. round is when it was last filed.
 	path    []byte
@@ -28,6 +28,7 @@ type row struct {
 // scratch is reused from row to row.
 type scratch struct {
 	newKey, newHome, newBody, storeKey, stored, outKey, outRow, outValue []byte
+	outFields                                                            []column.Field
 }
 
 func (e *Engine) row(rowKey []byte) (r row, found bool) {
@@ -49,14 +50,18 @@ func decodeRow(value []byte) (r row, found bool) {
 	}, true
 }
 
-func (e *Engine) putRow(rowKey []byte, r *row) {
+func (r *row) appendTo(dst []byte) []byte {
 	var held int64
 	if r.held {
 		held = 1
 	}
-	v := avro.AppendLong(avro.AppendLong(avro.AppendLong(r.append(e.stored[:0]), held), int64(r.op)), r.lsn)
-	v = avro.AppendBytes(avro.AppendBytes(avro.AppendBytes(v, r.home), r.filed), r.path)
-	e.stored = append(avro.AppendBytes(avro.AppendLong(avro.AppendLong(v, r.round), int64(r.layout)), []byte(r.inexact)), r.body...)
+	dst = avro.AppendLong(avro.AppendLong(avro.AppendLong(r.append(dst), held), int64(r.op)), r.lsn)
+	dst = avro.AppendBytes(avro.AppendBytes(avro.AppendBytes(dst, r.home), r.filed), r.path)
+	return append(avro.AppendBytes(avro.AppendLong(avro.AppendLong(dst, r.round), int64(r.layout)), []byte(r.inexact)), r.body...)
+}
+
+func (e *Engine) putRow(rowKey []byte, r *row) {
+	e.stored = r.appendTo(e.stored[:0])
 	e.storeKey = appendKey(e.storeKey[:0], rowSpace, rowKey)
 	e.store.Set(e.storeKey, e.stored)
 	e.spend(len(e.stored))
@@ -73,24 +78,64 @@ func (e *Engine) newRow(at stamp, ev *event.Event, s *source, fields []column.Fi
 // pathsOnly says that the view is namespace_traversal_paths: keyed by id alone, and with nothing to tell but paths.
 func (e *Engine) pathsOnly() bool { return e.binding.Columns[0].Key == 0 }
 
-// previous returns the stored row, after publishing its held change where it stands, so that each change reaches the view.
+func (e *Engine) applyChange(rowKey []byte, r row, needs event.Version) {
+	switch {
+	case r.op == event.Sweep:
+		e.planSweep(r.stamp, rowSpace)
+	case r.op == event.Delete:
+		e.removeRow(rowKey, r.version, r.lsn)
+	case e.pathsOnly():
+		e.changeNamespaceRow(rowKey, r)
+	default:
+		old := e.previous(rowKey)
+		r.filed, r.path, r.round = old.filed, old.path, old.round
+		switch {
+		case !r.repeats(&old):
+			e.place(rowKey, &r, e.pathAt(r.home, commitOf(r.lsn, needs)))
+		case old.round == e.Progress.Round:
+			e.place(rowKey, &r, old.path)
+		default:
+			e.place(rowKey, &r, e.settledPath(r.home))
+		}
+		e.putRow(rowKey, &r)
+	}
+}
+
+// repeats reports whether a load has found a row as it was. It then stays where it is: by the front it may have left its home.
+func (r *row) repeats(old *row) bool {
+	return r.op == event.Read && len(old.path) > 0 && bytes.Equal(r.home, old.filed) && (r.layout != old.layout || bytes.Equal(r.body, old.body))
+}
+
+// previous returns the stored row, after publishing a change that it still holds, so that each change reaches the view.
 func (e *Engine) previous(rowKey []byte) row {
 	old, found := e.row(rowKey)
 	if found && old.held && !e.pathsOnly() {
-		e.file(rowKey, &old, old.filed)
+		e.place(rowKey, &old, e.pathAt(old.home, old.lsn))
 	}
 	return old
 }
 
-func (e *Engine) changeRow(rowKey []byte, r row) {
-	old := e.previous(rowKey)
+// place publishes a row's change, under a path that its home has had in this round. The caller stores it.
+func (e *Engine) place(rowKey []byte, r *row, path []byte) {
+	if !bytes.Equal(path, e.settledPath(r.home)) {
+		e.next(e.front.Version) // the API tells by its version that the row may have moved
+		if h := e.home(r.home); h.strayed != e.Progress.Round+1 {
+			h.strayed = e.Progress.Round + 1
+			e.enqueue(moveJob, r.home) // the cut plans none if the home has gone back by then
+		}
+	}
+	e.hastenArrays(rowKey)
+	e.file(rowKey, r, path)
+}
+
+// changeNamespaceRow has nothing to publish but a new namespace, whose path the cut gives.
+func (e *Engine) changeNamespaceRow(rowKey []byte, r row) {
+	old, _ := e.row(rowKey)
 	r.filed, r.path, r.round = old.filed, old.path, old.round
-	placed := len(r.path) > 0
-	r.held = !placed || !e.pathsOnly()
-	if _, known := e.path(r.home); placed && bytes.Equal(r.home, r.filed) || !placed && known {
-		e.file(rowKey, &r, r.home)
+	if r.held = len(r.path) == 0; r.held {
+		e.enqueue(rowJob, rowKey)
 	} else {
-		e.enqueue(rowJob, rowKey) // its new home may be on the way, or about to move
+		e.file(rowKey, &r, e.settledPath(r.home))
 	}
 	e.putRow(rowKey, &r)
 }
@@ -99,7 +144,7 @@ func (e *Engine) removeRow(rowKey []byte, cause event.Version, lsn int64) {
 	r := e.previous(rowKey)
 	if len(r.path) > 0 {
 		e.store.Delete(key(indexSpace, r.filed, rowKey))
-		e.emit(rowKey, &r, event.Event{Op: event.Delete, Version: e.next(cause), LSN: lsn})
+		e.emitTombstone(rowKey, r.path, event.Event{Version: e.next(cause), LSN: lsn})
 	}
 	e.store.Delete(key(rowSpace, rowKey))
 }
@@ -107,44 +152,11 @@ func (e *Engine) removeRow(rowKey []byte, cause event.Version, lsn int64) {
 // settleRow files a row under the home that it names, at a cut.
 func (e *Engine) settleRow(rowKey []byte, arraysChanged bool) {
 	r, found := e.row(rowKey)
-	if arraysChanged && !r.held {
+	if arraysChanged && !r.held && !e.isWaiting(rowKey) {
 		r.held, r.op, r.lsn = true, event.Update, 0
 	}
 	if found && (r.held || !bytes.Equal(r.home, r.filed)) {
-		e.file(rowKey, &r, r.home)
+		e.file(rowKey, &r, e.settledPath(r.home))
 		e.putRow(rowKey, &r)
 	}
-}
-
-// emit keys a record by the path that the row had before, so that compaction keeps a tombstone for every path that it left.
-func (e *Engine) emit(rowKey []byte, r *row, ev event.Event) {
-	e.outRow = avro.AppendBytes(append(e.outRow[:0], avro.Present), r.path)
-	if present := len(e.plan.Bodies) - 1; r.layout == present {
-		e.outRow, ev.Inexact = append(e.outRow, r.body...), r.inexact
-	} else {
-		if e.oldBodies[r.layout] == nil {
-			e.oldBodies[r.layout] = event.Project(e.plan.Bodies[r.layout], e.plan.Bodies[present])
-		}
-		fields, err := e.oldBodies[r.layout].Row(r.body)
-		if err != nil {
-			e.fail(err)
-		}
-		for _, f := range fields {
-			e.outRow = append(e.outRow, f...)
-		}
-		ev.Inexact = e.oldBodies[r.layout].Inexact(r.inexact)
-	}
-	e.outRow = e.arrays(e.outRow, rowKey)
-	ev.Schema, ev.Row = e.schemaID, e.outRow
-
-	e.outKey = appendRecordKey(e.outKey[:0], rowKey)
-	partition := event.Partition(e.outKey, e.Output.Partitions)
-	if ev.OldPath != nil {
-		e.outKey = append(e.outKey, ev.OldPath...)
-	} else if !e.pathsOnly() {
-		e.outKey = append(e.outKey, r.path...)
-	}
-	e.outValue = ev.Append(e.outValue[:0])
-	e.out.Emit(partition, e.outKey, e.outValue)
-	e.spend(len(e.outValue))
 }

@@ -60,16 +60,31 @@ type database struct {
 	changes map[int][]int64
 	// blurred is the length of history when a record was last compacted or damaged.
 	blurred event.Version
+	// undated is the last commit that truncated a table of the tree. Until the next cut, changes are placed as of the front.
+	undated event.Version
 	// gaps has, for each table, the length of history when a record was damaged that no sweep has followed.
 	gaps map[*table]event.Version
 	// withheld holds each AsOf that was sent behind a gap.
 	withheld map[event.Version]bool
+
+	// unread holds the steps that fill in the events which wait to be read by key. firstUnread is the version of the oldest.
+	unread      []func()
+	firstUnread event.Version
+	// written has each version of the view's rows by its rev, and passing the homes that rows have had within the open transaction.
+	written map[string]write
+	passing [ids + 1][]int
+}
+
+// write is a version of a row, and its place in history.
+type write struct {
+	commit int
+	home   string
 }
 
 func newDatabase(s scenario, r *rand.Rand, c *config.Config) *database {
 	d := &database{
 		scenario: s, rand: r, registry: &registry{}, clock: 1000, lastColumn: revColumn,
-		changes: map[int][]int64{}, gaps: map[*table]event.Version{}, withheld: map[event.Version]bool{},
+		changes: map[int][]int64{}, gaps: map[*table]event.Version{}, withheld: map[event.Version]bool{}, written: map[string]write{},
 	}
 	create := func(name string, columns ...column.Column) *table {
 		columns = append([]column.Column{{Name: "id", Type: bigint, Key: 1}}, columns...)
@@ -94,6 +109,7 @@ func newDatabase(s scenario, r *rand.Rand, c *config.Config) *database {
 	for range 8 { // rows that only the first load brings
 		d.transact()
 	}
+	d.catchUp()
 	for _, t := range d.tables() {
 		clear(t.log)
 	}
@@ -121,26 +137,60 @@ func (d *database) revise(t *table, columns []column.Column) {
 }
 
 func (d *database) publish(t *table, op event.Op, id int, row tuple) {
-	e := event.Event{Schema: t.schemaID, Op: op, Version: d.tick()}
-	for _, c := range t.schema.Columns {
-		if text, ok := row[c.ID]; ok {
-			e.Row, _ = c.Type.Append(e.Row, []byte(text))
-		} else {
-			e.Row = append(e.Row, avro.Null)
-		}
+	e := event.Event{Schema: t.schemaID, Op: op, Version: d.tick(), Row: encode(t.schema.Columns, row)}
+	if op == event.Read {
+		e.Needs = e.Version
+	} else if t != d.issues || op != event.Delete || !t.wanted { // during a load, a delete may be of a row that the view never had
+		e.LSN = int64(d.now()) + 1
 	}
-	// During a load, a delete may be of a row that the view never had.
-	if t == d.issues && op != event.Read && (op != event.Delete || !t.wanted) {
-		e.LSN = int64(e.Version)
+	if t == d.issues && e.LSN != 0 {
 		d.changes[id] = append(d.changes[id], e.LSN)
 	}
 	r := record{rowKey(id), e.Append(nil)}
+	p := event.Partition(r.key, t.schema.Partitions)
+	if d.lag && t == d.issues && op == event.Update && d.rand.IntN(3) == 0 {
+		r.value = nil
+		d.readLater(e, id, &t.log[p], len(t.log[p]))
+	}
 	if d.damage && len(d.history) > 8 && d.rand.IntN(60) == 0 {
 		r.value = r.value[:d.rand.IntN(len(r.value))]
 		t.damaged, d.blurred, d.gaps[t] = true, d.now()+1, d.now()
 	}
-	p := event.Partition(r.key, t.schema.Partitions)
 	t.log[p] = append(t.log[p], r)
+}
+
+func encode(columns []column.Column, row tuple) (fields []byte) {
+	for _, c := range columns {
+		if text, ok := row[c.ID]; ok {
+			fields, _ = c.Type.Append(fields, []byte(text))
+		} else {
+			fields = append(fields, avro.Null)
+		}
+	}
+	return fields
+}
+
+// readLater gives an event the row of a later moment, as a producer that lags does when it reads by key.
+func (d *database) readLater(e event.Event, id int, log *[]record, offset int) {
+	if d.unread == nil {
+		d.firstUnread = e.Version
+	}
+	columns := d.issues.schema.Columns
+	d.unread = append(d.unread, func() {
+		row := d.issues.rows[id]
+		if row == nil {
+			e.Op, row = event.Delete, tuple{idColumn: strconv.Itoa(id)}
+		}
+		e.Row, e.Needs = encode(columns, row), e.Version
+		(*log)[offset].value = e.Append(nil)
+	})
+}
+
+func (d *database) catchUp() {
+	for _, read := range d.unread {
+		read()
+	}
+	d.unread = nil
 }
 
 func rowKey(id int) []byte { return avro.AppendLong([]byte{avro.Present}, int64(id)) }
@@ -197,6 +247,7 @@ func (d *database) change(t *table) {
 	case d.issues:
 		set(homeColumn, ids)
 		row[revColumn] = fmt.Sprint(d.clock + 1)
+		d.written[row[revColumn]], d.passing[id] = write{len(d.history), row[homeColumn]}, append(d.passing[id], number(row[homeColumn]))
 		for _, c := range t.schema.Columns[revColumn:] {
 			set(c.ID, 99)
 		}
@@ -212,7 +263,10 @@ func (d *database) truncate(t *table) {
 	for id := range t.rows {
 		d.forget(t, id)
 	}
-	d.broadcast(t, event.Event{Op: event.Sweep, Version: d.tick()})
+	if t == d.namespaces || t == d.projects {
+		d.undated = d.now() + 1
+	}
+	d.broadcast(t, event.Event{Op: event.Sweep, Version: d.tick(), LSN: int64(d.now()) + 1})
 	if t.since != 0 {
 		t.since = d.clock
 	}
@@ -242,6 +296,7 @@ func (d *database) transact() {
 		}
 	}
 	d.history = append(d.history, d.model())
+	clear(d.passing[:])
 }
 
 func (d *database) now() event.Version { return event.Version(len(d.history)) }
@@ -251,11 +306,14 @@ func (d *database) mark(promise bool) {
 	d.history = append(d.history, d.model())
 	version := d.tick()
 	for _, t := range d.tables() {
-		e := event.Event{Op: event.Mark, Version: version}
+		e := event.Event{Op: event.Mark, Version: version, Passed: version}
+		if d.unread != nil {
+			e.Passed = d.firstUnread - 1
+		}
 		if t.wanted && t.since == 0 {
 			t.since, t.nextKey, t.damaged = version, 1, false
 		}
-		if promise && !t.wanted {
+		if !t.wanted && (promise || d.rand.IntN(2) == 0) {
 			e.AsOf = d.now()
 		}
 		d.broadcast(t, e)
@@ -333,7 +391,11 @@ func compact(log []record, n int) {
 
 // act does one thing at the source.
 func (d *database) act() {
-	switch n := d.rand.IntN(100); {
+	n := d.rand.IntN(100)
+	if n%5 == 0 || n >= 92 {
+		d.catchUp()
+	}
+	switch {
 	case n < 40:
 		d.transact()
 	case n < 62:
@@ -361,6 +423,7 @@ func (d *database) act() {
 // finish heals every gap, completes every load and promises all.
 func (d *database) finish() {
 	d.damage = false
+	d.catchUp()
 	for _, t := range d.tables() {
 		if t.damaged {
 			d.reload(t)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"treeline/pkg/avro"
 	"treeline/pkg/config"
@@ -12,8 +13,8 @@ import (
 )
 
 // format is the version of the store's layout, which is also the changelog's.
-// A state of another format is rebuilt from the inputs.
-const format = 3
+// Format 3 lacks only the spaces of deferred changes and of former nodes, and opens as it is. Any other is rebuilt from the inputs.
+const format = 4
 
 // The first byte of a key says what it holds. (x) is x after its length.
 const (
@@ -27,7 +28,10 @@ const (
 	passSpace     = 'h' // node: its last two moves
 	linkSpace     = 'l' // array, link's key: a link
 	memberSpace   = 'm' // array (row's key) link's key: the link's value
-	arraysSpace   = 'a' // key: a row's arrays as of the last cut
+	arraysSpace   = 'a' // key: a row's arrays
+	formerSpace   = 'f' // (node) commit: what the node was before that commit of this round
+	deferredSpace = 'd' // number: a change that waits for a later mark
+	waiterSpace   = 'w' // key: the number of a row's last deferred change
 	jobSpace      = 'j' // round, kind (item) cursor: work to do
 )
 
@@ -90,21 +94,27 @@ func readStamp(r *avro.Reader) stamp { return stamp{int32(r.Long()), event.Versi
 // Progress is the part of the state that changes with every commit.
 type Progress struct {
 	// Counter gives all of the view's versions. A counter for each row would fall back after a delete.
-	Counter event.Version
+	Counter event.Version `json:"Counter"`
 	// Offsets and Gaps have an entry for each queue.
-	Offsets []int64
-	Gaps    []event.Gap
+	Offsets []int64     `json:"Offsets"`
+	Gaps    []event.Gap `json:"Gaps"`
 	// History is where each queue ended when the view began to be built; the caller sets it. No mark is passed
 	// on before those offsets, or a rebuilt view would take the old one's place with the rows of long ago.
-	History []int64
+	History []int64 `json:"History"`
 	// Round counts cuts. All moves of the rounds before Moved are done.
-	Round, Moved int64
+	Round int64 `json:"Round"`
+	Moved int64 `json:"Moved"`
 	// Convoy counts the convoys that have arrived. The one on its way has moved the rows before Next.
-	Convoy int64
-	Next   []byte
+	Convoy int64  `json:"Convoy"`
+	Next   []byte `json:"Next"`
 	// Settling says that the round's cut is reached, at source version Cut, and is being applied.
-	Settling bool
-	Cut      event.Version
+	Settling bool          `json:"Settling"`
+	Cut      event.Version `json:"Cut"`
+	// Deferred counts the changes that were ever deferred, and Released those of them that have been applied.
+	Deferred int64 `json:"Deferred"`
+	Released int64 `json:"Released"`
+	// Undated says that the round has changed the tree at no known commit, as a load does.
+	Undated bool `json:"Undated"`
 }
 
 // Open continues from the state in the store. If that does not fit the setup, it starts a new one.
@@ -112,7 +122,7 @@ func Open(setup Setup, store Store, out Output) (*Engine, error) {
 	e := &Engine{Setup: setup, store: store, out: out, homes: map[string]*home{}}
 	for i, table := range setup.Config.Inputs(setup.View) {
 		for partition := range setup.Inputs[i].Partitions {
-			e.inputs = append(e.inputs, input{table, partition})
+			e.inputs = append(e.inputs, input{table, partition, slices.Contains(setup.Config.Context(setup.View), table)})
 		}
 	}
 	e.seen = make([]event.Version, len(e.inputs))
@@ -127,21 +137,23 @@ func Open(setup Setup, store Store, out Output) (*Engine, error) {
 	hierarchy := *setup.Config.Hierarchy
 	hierarchy.Views = []config.View{setup.View}
 	definition := e.marshal(definition{format, hierarchy, setup.Inputs, setup.Output})
+	e.plan.Definition = strings.Replace(e.plan.Definition, `{"Format":3,`, `{"Format":4,`, 1)
 	if e.plan.Definition != string(definition) || e.plan.Request < setup.Request {
 		e.plan = plan{Definition: string(definition), Request: setup.Request, Schemas: map[string]*event.Schema{}}
 		maps.Copy(e.plan.Schemas, setup.Schemas)
 		e.rebuild()
 	}
 	e.bind()
+	e.reshaped, e.relinked = e.hasJobs(nodeJob), e.hasJobs(arraysJob)
 	return e, e.err
 }
 
-// definition is what a state is valid for.
+// definition is what a state is valid for. It is stored as JSON and compared as text, so the JSON names stay as they are.
 type definition struct {
-	Format    int
-	Hierarchy config.Hierarchy
-	Inputs    []Topic
-	Output    Topic
+	Format    int              `json:"Format"`
+	Hierarchy config.Hierarchy `json:"Hierarchy"`
+	Inputs    []Topic          `json:"Inputs"`
+	Output    Topic            `json:"Output"`
 }
 
 // rebuild drops all but the plan, and goes back to the start of the inputs.

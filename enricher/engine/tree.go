@@ -30,9 +30,12 @@ func (n node) append(dst []byte) []byte {
 }
 
 func (e *Engine) node(id []byte) (n node, found bool) {
-	value := e.store.Get(key(nodeSpace, id))
+	return decodeNode(e.store.Get(key(nodeSpace, id)))
+}
+
+func decodeNode(value []byte) (n node, found bool) {
 	r := avro.NewReader(value)
-	return node{stamp: readStamp(&r), parent: r.Bytes(), prefix: r.Bytes(), tail: r.Rest()}, value != nil
+	return node{stamp: readStamp(&r), parent: r.Bytes(), prefix: r.Bytes(), tail: r.Rest()}, len(value) > 0
 }
 
 // nodeID appends nothing for NULL.
@@ -51,7 +54,8 @@ func (e *Engine) namespace(at stamp, fields []column.Field) node {
 	return n
 }
 
-func (e *Engine) changeNode(id []byte, n node, deleted bool) {
+// changeNode takes the commit at which the node became so, or 0 if that is not known.
+func (e *Engine) changeNode(id []byte, n node, deleted bool, commit int64) {
 	old, existed := e.node(id)
 	if deleted {
 		n = node{}
@@ -69,24 +73,25 @@ func (e *Engine) changeNode(id []byte, n node, deleted bool) {
 	} else if existed != deleted && bytes.Equal(old.prefix, n.prefix) && bytes.Equal(old.tail, n.tail) {
 		return
 	}
+	e.remember(id, old, existed, commit)
 	e.enqueue(nodeJob, id)
 }
 
-// walk returns a node's path as the nodes now stand, or nil if it has none.
-func (e *Engine) walk(id []byte) []byte {
-	n, found := e.node(id)
+// walk returns a node's path among the nodes that lookUp gives, or nil if it has none.
+func (e *Engine) walk(id []byte, lookUp func(id []byte) (node, bool)) []byte {
+	n, found := lookUp(id)
 	if id[0] == viaNode {
 		if len(n.parent) == 0 {
 			return nil
 		}
-		return e.walk(n.parent)
+		return e.walk(n.parent, lookUp)
 	}
 	segments, prefix := [][]byte{n.tail}, n.prefix
 	for ; found && len(n.parent) > 0; segments = append(segments, n.tail) {
 		if len(segments) == view.MaxDepth {
 			return nil
 		}
-		n, found = e.node(n.parent)
+		n, found = lookUp(n.parent)
 		e.spend(0)
 	}
 	if !found {
@@ -100,7 +105,8 @@ func (e *Engine) walk(id []byte) []byte {
 // namespace, a deleted one and a mended cycle are one case.
 func (e *Engine) settleNode(id, from []byte) []byte {
 	if len(from) == 0 {
-		path := e.walk(id)
+		e.forget(id)
+		path := e.walk(id, e.node)
 		if bytes.Equal(path, e.store.Get(key(pathSpace, id))) {
 			return nil
 		}

@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"slices"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/column"
+	"treeline/pkg/event"
+)
+
+// A record's key is the row's key and its path. So compaction keeps the row where it is, and a tombstone at each path that it has left.
+
+// emit publishes a row. A move is followed by its trace, which takes the place of the values under the old path.
+func (e *Engine) emit(rowKey []byte, r *row, ev event.Event) {
+	e.outRow = avro.AppendBytes(append(e.outRow[:0], avro.Present), r.path)
+	if present := len(e.plan.Bodies) - 1; r.layout == present {
+		e.outRow, ev.Inexact = append(e.outRow, r.body...), r.inexact
+	} else {
+		if e.oldBodies[r.layout] == nil {
+			e.oldBodies[r.layout] = event.Project(e.plan.Bodies[r.layout], e.plan.Bodies[present])
+		}
+		fields, err := e.oldBodies[r.layout].Row(r.body)
+		if err != nil {
+			e.fail(err)
+		}
+		for _, f := range fields {
+			e.outRow = append(e.outRow, f...)
+		}
+		ev.Inexact = e.oldBodies[r.layout].Inexact(r.inexact)
+	}
+	e.outRow = e.arrays(e.outRow, rowKey)
+	ev.Needs = max(e.front.Version, e.Progress.Cut)
+	e.write(rowKey, r.path, ev)
+	if ev.IsMove() {
+		e.emitTombstone(rowKey, ev.OldPath, event.Event{Version: ev.Version - 1, OldPath: ev.OldPath})
+	}
+}
+
+// emitTombstone publishes a delete, with no value but the path and the key.
+func (e *Engine) emitTombstone(rowKey, path []byte, ev event.Event) {
+	columns := e.plan.Output.Columns[1:]
+	e.outFields = slices.Grow(e.outFields[:0], len(columns))[:len(columns)]
+	for i := range e.outFields {
+		e.outFields[i] = column.Null
+	}
+	e.outKey = appendRecordKey(e.outKey[:0], rowKey)
+	recordKey := avro.NewReader(e.outKey)
+	for _, i := range e.key {
+		e.outFields[i] = columns[i].Type.Cut(&recordKey)
+	}
+	e.outRow = avro.AppendBytes(append(e.outRow[:0], avro.Present), path)
+	for _, f := range e.outFields {
+		e.outRow = append(e.outRow, f...)
+	}
+	ev.Op = event.Delete
+	e.write(rowKey, path, ev)
+}
+
+// write publishes an event with the row in outRow.
+func (e *Engine) write(rowKey, path []byte, ev event.Event) {
+	e.outKey = appendRecordKey(e.outKey[:0], rowKey)
+	partition := event.Partition(e.outKey, e.Output.Partitions)
+	if !e.pathsOnly() {
+		e.outKey = append(e.outKey, path...)
+	}
+	ev.Schema, ev.Row = e.schemaID, e.outRow
+	e.outValue = ev.Append(e.outValue[:0])
+	e.out.Emit(partition, e.outKey, e.outValue)
+	e.spend(len(e.outValue))
+}

@@ -1,0 +1,43 @@
+package producer
+
+import (
+	"slices"
+
+	"treeline/pkg/config"
+)
+
+// role is a table's part in the views.
+type role struct {
+	// governs says that its rows place those of a view, add to them, or decide who may see them.
+	governs bool
+	// placing lists its columns that make the tree.
+	placing []config.ColumnName
+	// companions are the tables that need a mark before its changes can be shown in a view. It is one of them, if there are any.
+	companions []config.TableName
+}
+
+func roleOf(c *config.Config, targets []config.Target, table config.TableName) (r role) {
+	if h := c.Hierarchy; h != nil && h.Table == table {
+		r.placing = append(r.placing, h.Parent, h.TraversalIDs, h.Prefix)
+	}
+	for _, v := range c.Views {
+		if v.Via != nil && v.Via.Table == table {
+			r.placing = append(r.placing, v.Via.Namespace)
+		}
+		r.governs = r.governs || slices.Contains(c.Context(v), table) || slices.Contains(sourcesOf(targets, v.RuleTables...), table)
+		if slices.Contains(c.Inputs(v), table) {
+			r.companions = append(r.companions, sourcesOf(targets, v.Name)...)
+		}
+	}
+	return r
+}
+
+// sourcesOf lists the tables that some of ClickHouse's are made from, and those that their rules are.
+func sourcesOf(targets []config.Target, names ...string) (tables []config.TableName) {
+	for _, t := range targets {
+		if slices.Contains(names, t.Table) {
+			tables = slices.Concat(tables, t.Inputs, sourcesOf(targets, t.RuleTables...))
+		}
+	}
+	return tables
+}
