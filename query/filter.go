@@ -25,7 +25,7 @@ func isText(t column.Type) bool   { return !t.Array && t.Kind.IsString() }
 
 var operators = map[pb.Op]shape{
 	pb.Op_OP_IN:          {"%s IN %s", isScalar, many},
-	pb.Op_OP_NOT_IN:      {"(%[1]s NOT IN %[2]s AND %[1]s IS NOT NULL)", isScalar, many},
+	pb.Op_OP_NOT_IN:      {"%s NOT IN %s", isScalar, many},
 	pb.Op_OP_LT:          {"%s < %s", isScalar, 1},
 	pb.Op_OP_LTE:         {"%s <= %s", isScalar, 1},
 	pb.Op_OP_GT:          {"%s > %s", isScalar, 1},
@@ -75,7 +75,12 @@ func (s *selection) filter(f *pb.Filter) (string, error) {
 	var condition string
 	switch {
 	case f.Op == pb.Op_OP_IS_NULL, f.Op == pb.Op_OP_IS_NOT_NULL:
-		return fmt.Sprintf(op.sql, isNull(c)), nil
+		return fmt.Sprintf(op.sql, "("+isNull(c)+" AND NOT "+isStandIn(c)+")"), nil
+	case f.Op == pb.Op_OP_NOT_IN && len(texts) == 0:
+		return "true", nil // as <> ALL ('{}') is, also for NULL
+	case f.Op == pb.Op_OP_NOT_IN:
+		sql, t := comparand(c.Type, name)
+		return fmt.Sprintf("("+op.sql+" AND NOT %s OR %s)", sql, s.parameters.list(t, texts), isNull(c), isStandIn(c)), nil
 	case f.Op == pb.Op_OP_CONTAINS, f.Op == pb.Op_OP_ICONTAINS:
 		return fmt.Sprintf(op.sql, name, s.parameters.one("String", "%"+likeEscaper.Replace(texts[0])+"%")), nil
 	case op.values == 1:
@@ -110,4 +115,9 @@ func isNull(c column.Column) string {
 		return warehouse.Quote(c.NullFlag())
 	}
 	return "isNull(" + warehouse.Quote(c.Name) + ")"
+}
+
+// isStandIn returns SQL that says whether a column stands in for a value that it cannot hold. That value is not NULL, and no filter can name it.
+func isStandIn(c column.Column) string {
+	return "mapContains(" + column.Inexact + ", " + warehouse.Literal(c.Name) + ")"
 }

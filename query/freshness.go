@@ -1,7 +1,9 @@
 package query
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"math"
 	"sync"
 	"time"
@@ -16,8 +18,25 @@ import (
 // state is what a request knows of the tables that it reads, from before it reads them.
 type state struct {
 	tables map[string]warehouse.Progress
-	// asOf is the oldest of their marks.
+	// asOf is the oldest time that their marks vouch for.
 	asOf time.Time
+}
+
+// add takes in a later reading of further tables.
+func (s *state) add(later *state) {
+	for name, t := range later.tables {
+		if _, known := s.tables[name]; !known {
+			s.tables[name] = t
+		}
+	}
+	if later.asOf.Before(s.asOf) {
+		s.asOf = later.asOf
+	}
+}
+
+// passed returns the version up to which a table has all its rows.
+func (s *state) passed(name string) event.Version {
+	return cmp.Or(s.tables[name].Passed, s.tables[name].Mark) // a ledger of format 1 has only the mark
 }
 
 // progressCache shares a reading of the ledger among requests. An old one only understates asOf.
@@ -31,6 +50,7 @@ type reading struct {
 	began  time.Time
 	done   chan struct{}
 	tables map[string]warehouse.Progress
+	marks  map[string]markHistory
 	err    error
 }
 
@@ -40,25 +60,34 @@ const (
 	pollEvery = 25 * time.Millisecond
 )
 
-func (c *progressCache) read(ctx context.Context, maxAge time.Duration) (map[string]warehouse.Progress, error) {
+func (c *progressCache) read(ctx context.Context, maxAge time.Duration) (*reading, error) {
 	c.mu.Lock()
 	if c.last == nil || time.Since(c.last.began) > maxAge && c.last.finished() {
-		r := &reading{began: time.Now(), done: make(chan struct{})}
+		r := &reading{began: time.Now(), done: make(chan struct{}), marks: map[string]markHistory{}}
+		if c.last != nil {
+			maps.Copy(r.marks, c.last.marks)
+		}
 		c.last = r
-		go func() { // on its own, since the request that began it may leave before the others
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-			defer cancel()
-			r.tables, r.err = c.db.ReadProgress(ctx)
-			close(r.done)
-		}()
+		go r.take(context.WithoutCancel(ctx), c.db) // on its own, since the request that began it may leave before the others
 	}
 	r := c.last
 	c.mu.Unlock()
 	select {
 	case <-r.done:
-		return r.tables, r.err
+		return r, r.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
+	}
+}
+
+func (r *reading) take(ctx context.Context, db *warehouse.DB) {
+	defer close(r.done)
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	r.tables, r.err = db.ReadProgress(ctx)
+	ended := time.Now()
+	for name, t := range r.tables {
+		r.marks[name] = r.marks[name].saw(t.Mark, r.began, ended)
 	}
 }
 
@@ -71,52 +100,57 @@ func (r *reading) finished() bool {
 	}
 }
 
-// requiredTime returns the source time that the answer has to reach; zero if any will do.
-func requiredTime(r request, now time.Time) (required time.Time, err error) {
-	if at := r.GetMinAsOf(); at != nil {
-		if required = at.AsTime(); !at.IsValid() {
-			return required, invalid("minAsOf is not a time; give one between the years 1 and 9999")
+// loading returns the first of the tables that has never been whole, or "".
+func (r *reading) loading(names []string) string {
+	for _, name := range names {
+		if r.tables[name].Mark == 0 {
+			return name
 		}
 	}
-	if d := r.GetMaxStaleness(); d != nil {
-		if !d.IsValid() || d.AsDuration() < 0 {
-			return required, invalid("maxStaleness is negative; give a duration such as 5s")
-		}
-		if oldest := now.Add(-d.AsDuration()); oldest.After(required) {
-			required = oldest
-		}
-	}
-	return required, nil
+	return ""
 }
 
-// await returns once the tables are whole up to the required time. It does not wait for one that is loading.
-func (c *progressCache) await(ctx context.Context, names []string, required time.Time, patience time.Duration) (*state, error) {
+// judge returns the state of loaded tables, or the reason why they cannot answer yet.
+func (r *reading) judge(names []string, guard *rule, d demand) (*state, error) {
+	s, oldest := &state{tables: map[string]warehouse.Progress{}}, event.Version(math.MaxInt64)
+	for _, name := range names {
+		if err := d.check(name, r.marks[name], r.began); err != nil {
+			return nil, err
+		}
+		s.tables[name], oldest = r.tables[name], min(oldest, r.marks[name].asOf())
+	}
+	for _, name := range guard.reads() {
+		if r.tables[name].Passed < r.tables[guard.view].Needs {
+			return nil, refuse(connect.CodeUnavailable, "%s has rows that are newer than %s, which its rule reads; try again, or see `treeline status`", guard.view, name)
+		}
+	}
+	s.asOf = time.UnixMicro(int64(oldest))
+	return s, nil
+}
+
+// await returns once the tables meet the demand, and those of the rule have caught up with its view. It does not wait for one that is loading.
+func (c *progressCache) await(ctx context.Context, names []string, guard *rule, d demand, patience time.Duration) (*state, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var stale error
 	for maxAge := cacheFor; ; maxAge = 0 {
-		all, err := c.read(ctx, maxAge)
+		r, err := c.read(ctx, maxAge)
 		if stale != nil && ctx.Err() != nil {
 			return nil, stale
 		} else if err != nil {
 			return nil, err
 		}
-		s, last, mark := &state{tables: map[string]warehouse.Progress{}}, "", event.Version(math.MaxInt64)
-		for _, name := range names {
-			if s.tables[name] = all[name]; all[name].Mark < mark {
-				last, mark = name, all[name].Mark
+		if name := r.loading(names); name != "" {
+			if maxAge == 0 {
+				return nil, refuse(connect.CodeUnavailable, "%s is still loading; try again when `treeline wait` has returned", name)
 			}
+			continue // the reading may be what is old
 		}
-		s.asOf = time.UnixMicro(int64(mark))
-		switch {
-		case mark != 0 && !s.asOf.Before(required):
+		var s *state
+		if s, stale = r.judge(names, guard, d); stale == nil {
 			return s, nil
-		case maxAge != 0: // the reading may be what is old
-		case mark == 0:
-			return nil, refuse(connect.CodeUnavailable, "%s is still loading; try again when `treeline wait` has returned", last)
-		default:
-			stale = refuse(connect.CodeUnavailable, "%s is only as of %s, and the request demands %s; try again, or see `treeline status`",
-				last, s.asOf.UTC().Format(time.RFC3339Nano), required.UTC().Format(time.RFC3339Nano))
+		}
+		if maxAge == 0 {
 			_ = service.Sleep(ctx, pollEvery) // the next reading meets the end of ctx
 		}
 	}

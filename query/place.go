@@ -1,42 +1,57 @@
 package query
 
 import (
-	"context"
 	"fmt"
 	"strconv"
 	"strings"
 
-	"connectrpc.com/connect"
-
 	"treeline/pkg/column"
-	"treeline/pkg/config"
 	"treeline/pkg/view"
-	"treeline/pkg/warehouse"
 )
 
 // place is the part of the tree that a request is about.
 type place struct {
 	// path ends with a slash, so that group 99 is not the start of group 997. It is "" for the whole tree.
 	path string
-	// namespace is set if the request gave that instead. segment is its id between slashes.
+	// namespace is the id of the namespace there, if there is one. segment is that id between slashes.
 	namespace, segment string
 	// moving says that its rows may be on two paths. They are then found by the segment, which is slower.
 	moving bool
 	// prefixed says that a path's first segment is no namespace.
 	prefixed bool
+	// cutOff is SQL that tells the rows which are cut off from the tree from those of namespace 0. It is "" if no such need arises.
+	cutOff string
 }
 
-func placeOf(r request) (place, error) {
+func placeOf(r request, prefixed bool) (place, error) {
+	p := place{namespace: r.GetNamespaceId(), prefixed: prefixed}
 	switch path := r.GetPath(); {
-	case (path == "") == (r.GetNamespaceId() == ""):
-		return place{}, invalid(`give either path or namespaceId; the path "/" stands for all rows`)
+	case (path == "") == (p.namespace == ""):
+		return p, invalid(`give either path or namespaceId; the path "/" stands for all rows`)
 	case path == "" || path == "/":
-		return place{namespace: r.GetNamespaceId()}, nil
 	case path[0] == '/':
-		return place{}, invalid("path starts with a slash; write it as 1/9970/")
+		return p, invalid("path starts with a slash; write it as 1/9970/")
 	default:
-		return place{path: strings.TrimSuffix(path, "/") + "/"}, nil
+		p.path = strings.TrimSuffix(path, "/") + "/"
 	}
+	return p, nil
+}
+
+// isAll reports whether the place is the whole tree.
+func (p place) isAll() bool { return p.path == "" && p.namespace == "" }
+
+// isNowhere reports whether the place is that of the rows which are cut off from the tree.
+func (p place) isNowhere() bool { return p.path == view.Nowhere && p.namespace == "" }
+
+// isPrefix reports whether the place is all that has one prefix, such as an organization.
+func (p place) isPrefix() bool {
+	return p.prefixed && p.namespace == "" && strings.Count(p.path, "/") == 1 && !p.isNowhere()
+}
+
+// lastSegment returns the end of the path, without slashes.
+func (p place) lastSegment() string {
+	path := strings.TrimSuffix(p.path, "/")
+	return path[strings.LastIndex(path, "/")+1:]
 }
 
 // segments returns SQL for a row's path, with a slash before each namespace.
@@ -61,47 +76,9 @@ func (p place) child(values parameters) string {
 	if p.moving {
 		rest = fmt.Sprintf("substring(%[1]s, position(%[1]s, %s) + %d)", p.segments(), values.one("String", p.segment), len(p.segment))
 	}
-	return "substringIndex(" + rest + ", '/', 1)"
-}
-
-// locate looks a namespace's path up. The paths and the view are filled independently, so either may be first to show a move.
-func (s *Service) locate(ctx context.Context, name, namespace string, st *state) (place, error) {
-	columns, err := columnsOf(config.PathsView, st.tables[config.PathsView])
-	if err != nil {
-		return place{}, err
+	child := "substringIndex(" + rest + ", '/', 1)"
+	if p.isAll() && p.cutOff != "" {
+		return "if(" + p.cutOff + ", '', " + child + ")"
 	}
-	id, values := columns[len(columns)-1], parameters{}
-	text, ok := parseValue(id.Type, namespace)
-	if !ok {
-		return place{}, invalid("namespaceId is no %s; correct it", typeName(id.Type))
-	}
-	key, keyType := comparand(id.Type, "id")
-	rows, err := s.read(ctx, fmt.Sprintf("SELECT [[%s], [toString(id)], [toString(toUnixTimestamp64Micro(%s) > %d)]]::Array(Array(Nullable(String))) FROM %s WHERE %s = %s",
-		column.ViewPath, column.ViewVersion, st.tables[name].Mark, config.PathsView, key, values.one(typeName(keyType), text)), values)
-	if err != nil {
-		return place{}, err
-	}
-	if len(rows) == 0 {
-		return place{}, refuse(connect.CodeNotFound, "there is no such namespace as of now; for one that was just created, give minAsOf")
-	}
-	p := place{
-		path: rows[0][0].text(), namespace: namespace, segment: "/" + view.Escaper.Replace(rows[0][1].text()) + "/",
-		moving: rows[0][2].text() == "1", prefixed: s.config.Hierarchy.Prefix != "",
-	}
-	if p.path == view.Nowhere && (p.prefixed || p.segment != "/0/") || !strings.HasSuffix("/"+p.path, p.segment) {
-		return p, refuse(connect.CodeFailedPrecondition, "the namespace has no path of its own; mend its parents or its traversal ids in PostgreSQL")
-	}
-	return p, nil
-}
-
-// hasLeft reports whether rows of a located namespace have begun to move before its path has. Only rows newer than the paths' mark can have.
-func (s *Service) hasLeft(ctx context.Context, name string, p place, st *state) (bool, error) {
-	if p.namespace == "" || p.moving {
-		return false, nil
-	}
-	values, elsewhere := parameters{}, p
-	elsewhere.moving = true
-	rows, err := s.read(ctx, fmt.Sprintf("SELECT []::Array(Array(Nullable(String))) FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s AND NOT %s LIMIT 1 SETTINGS final = 0",
-		warehouse.Quote(name), column.ViewVersion, st.tables[config.PathsView].Mark, elsewhere.condition(values), p.condition(values)), values)
-	return len(rows) > 0, err
+	return child
 }

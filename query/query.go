@@ -1,4 +1,4 @@
-// Package query owns the API: exact pages and counts of a view's rows, as a viewer may see them. It only reads, and only ClickHouse.
+// Package query owns the API: exact pages and counts of a view's rows, as a viewer may see them. It only reads, and to answer only ClickHouse.
 package query
 
 import (
@@ -39,9 +39,14 @@ func New(c *config.Config, log *slog.Logger) (s *Service, err error) {
 	return s, err
 }
 
-// Run returns once ClickHouse has answered. It fails for a refusal that only an operator can mend.
+// Run returns once it has inspected every rule, which takes the rule's tables. It fails for a refusal that only an operator can mend.
 func (s *Service) Run(ctx context.Context) error {
-	return service.Retry(ctx, s.log, func(ctx context.Context) error { return s.db.Explain(s.db.Ping(ctx)) })
+	return service.Retry(ctx, s.log, func(ctx context.Context) error {
+		if err := s.db.Ping(ctx); err != nil {
+			return s.db.Explain(err)
+		}
+		return s.inspectAtStart(ctx)
+	})
 }
 
 // Close ends the connections.
@@ -52,16 +57,16 @@ func (s *Service) Close() {
 
 // List returns a page.
 func (s *Service) List(ctx context.Context, r *pb.ListRequest) (response *pb.ListResponse, err error) {
-	asOf, err := s.answer(ctx, r, func(ctx context.Context, sel *selection) error {
+	asOf, err := s.answer(ctx, r, func(ctx context.Context, sel *selection) (bool, error) {
 		page, err := sel.page(r)
 		if err != nil {
-			return err
+			return false, err
 		}
 		rows, err := s.read(ctx, page.sql, sel.parameters)
 		if err == nil {
 			response = page.response(rows)
 		}
-		return err
+		return len(rows) > 0, err
 	})
 	if err != nil {
 		return nil, err
@@ -72,16 +77,16 @@ func (s *Service) List(ctx context.Context, r *pb.ListRequest) (response *pb.Lis
 
 // Count counts.
 func (s *Service) Count(ctx context.Context, r *pb.CountRequest) (response *pb.CountResponse, err error) {
-	asOf, err := s.answer(ctx, r, func(ctx context.Context, sel *selection) error {
+	asOf, err := s.answer(ctx, r, func(ctx context.Context, sel *selection) (bool, error) {
 		tally, err := sel.tally(r, s.config.API.MaxGroups)
 		if err != nil {
-			return err
+			return false, err
 		}
 		rows, err := s.read(ctx, tally.sql, sel.parameters)
 		if err == nil {
 			response, err = tally.response(rows)
 		}
-		return err
+		return response.GetCount() > 0, err
 	})
 	if err != nil {
 		return nil, err
@@ -90,60 +95,89 @@ func (s *Service) Count(ctx context.Context, r *pb.CountRequest) (response *pb.C
 	return response, nil
 }
 
+// A runner queries a selection, and reports whether it found a row.
+type runner func(context.Context, *selection) (found bool, err error)
+
 // answer works out which rows a request is about, and has run query them. It calls run again if those have changed meanwhile.
-func (s *Service) answer(ctx context.Context, r request, run func(context.Context, *selection) error) (asOf time.Time, err error) {
+func (s *Service) answer(ctx context.Context, r request, run runner) (time.Time, error) {
+	rule, known := s.rules[r.GetView()]
+	if !known {
+		return time.Time{}, invalid("there is no view %q; name one of hierarchy.views", r.GetView())
+	}
+	a := attempt{Service: s, request: r, rule: rule, run: run}
+	var err error
+	if a.viewer, err = rule.bind(r.GetView(), r.GetViewer()); err != nil {
+		return time.Time{}, err
+	}
+	if a.asked, err = placeOf(r, s.config.Hierarchy.Prefix != ""); err != nil {
+		return time.Time{}, err
+	}
+	if a.demand, err = demandOf(r, rule != nil, s.config.MaxLag, time.Now()); err != nil {
+		return time.Time{}, err
+	}
 	for range 3 {
-		if asOf, err = s.attempt(ctx, r, run); !errors.Is(err, errReplaced) {
+		if err = a.try(ctx); !errors.Is(err, errReplaced) {
 			break
 		}
 	}
-	return asOf, err
+	if err != nil {
+		return time.Time{}, err
+	}
+	return a.state.asOf, nil
 }
 
-func (s *Service) attempt(ctx context.Context, r request, run func(context.Context, *selection) error) (asOf time.Time, err error) {
-	rule, known := s.rules[r.GetView()]
-	if !known {
-		return asOf, invalid("there is no view %q; name one of hierarchy.views", r.GetView())
-	}
-	viewer, err := rule.bind(r.GetView(), r.GetViewer())
-	if err != nil {
-		return asOf, err
-	}
-	where, err := placeOf(r)
-	if err != nil {
-		return asOf, err
-	}
-	tables := append([]string{r.GetView()}, rule.reads()...)
-	if where.namespace != "" {
+// attempt is a valid request on its way to an answer.
+type attempt struct {
+	*Service
+	request request
+	rule    *rule
+	viewer  parameters
+	asked   place
+	demand  demand
+	run     runner
+	// state is of the latest try.
+	state *state
+}
+
+func (a *attempt) try(ctx context.Context) (err error) {
+	tables := append([]string{a.request.GetView()}, a.rule.reads()...)
+	if a.needsPaths() {
 		tables = append(tables, config.PathsView)
 	}
-	required, err := requiredTime(r, time.Now())
-	if err != nil {
-		return asOf, err
+	if a.state, err = a.progress.await(ctx, tables, a.rule, a.demand, a.config.API.Timeout); err != nil {
+		return a.explain(ctx, err)
 	}
-	state, err := s.progress.await(ctx, tables, required, s.config.API.Timeout)
-	if err != nil {
-		return asOf, s.explain(ctx, err)
-	}
-
-	ctx, cancel := context.WithTimeout(ctx, s.config.API.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, a.config.API.Timeout)
 	defer cancel()
-	if where.namespace != "" {
-		if where, err = s.locate(ctx, r.GetView(), where.namespace, state); err != nil {
-			return asOf, s.explain(ctx, err)
-		}
-	}
-	for again := true; again && err == nil; where.moving = true {
-		var sel *selection
-		if sel, err = selectRows(r, state.tables[r.GetView()], where, rule, viewer); err == nil {
-			err = run(ctx, sel)
-		}
-		if again = false; err == nil {
-			again, err = s.hasLeft(ctx, r.GetView(), where, state)
-		}
-	}
-	if changed := s.progress.confirm(ctx, state); changed != nil && (err == nil || errors.Is(changed, errReplaced)) {
+	err = a.query(ctx)
+	if changed := a.progress.confirm(ctx, a.state); changed != nil && (err == nil || errors.Is(changed, errReplaced)) {
 		err = changed
 	}
-	return state.asOf, s.explain(ctx, err)
+	return a.explain(ctx, err)
+}
+
+func (a *attempt) query(ctx context.Context) error {
+	if err := a.admit(ctx, a.rule, a.viewer); err != nil {
+		return err
+	}
+	where, err := a.locate(ctx)
+	if err != nil {
+		return err
+	}
+	for {
+		sel, err := selectRows(a.request, a.state.tables[a.request.GetView()], where, a.rule, a.viewer)
+		if err != nil {
+			return err
+		}
+		found, err := a.run(ctx, sel)
+		if err != nil {
+			return err
+		}
+		if !found && where.isPrefix() {
+			return a.findPath(ctx, where.condition)
+		}
+		if where.moving, err = a.hasLeft(ctx, where); err != nil || !where.moving {
+			return err
+		}
+	}
 }

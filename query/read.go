@@ -10,6 +10,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 	"github.com/ClickHouse/clickhouse-go/v2"
 
+	"treeline/pkg/config"
 	"treeline/pkg/warehouse"
 )
 
@@ -24,19 +25,27 @@ func (s *Service) settings() clickhouse.Settings {
 		"query_plan_optimize_lazy_materialization": 1, "query_plan_max_limit_for_lazy_materialization": maxLimit + 1,
 		// Sorting a rule's large sets for the primary index costs more than it saves.
 		"use_index_for_in_with_subqueries_max_values": 2000,
-		// On a cluster a rule's joins read all shards, not each shard's own part.
-		"distributed_product_mode": "global",
-		"use_query_cache":          0, "transform_null_in": 0, "limit": 0, "offset": 0, "empty_result_for_aggregation_by_empty_set": 0,
+		// The analyzer fixes the view's parts before those of the rule's tables, so no row is newer than the permissions.
+		// On a cluster that takes each shard working the rule out for itself, over all shards. See forShards.
+		"enable_analyzer": 1, "enable_parallel_replicas": 0,
+		"distributed_product_mode": "allow", "prefer_global_in_and_join": 0,
+		"use_query_cache": 0, "transform_null_in": 0, "limit": 0, "offset": 0, "empty_result_for_aggregation_by_empty_set": 0,
 		"date_time_output_format": "simple", "output_format_decimal_trailing_zeros": 1,
 		"max_memory_usage": s.config.API.MaxMemoryBytes, "max_execution_time": s.config.API.Timeout.Seconds(), "max_result_bytes": maxResultBytes,
 		"max_query_size": 8 * maxRequestBytes, // a shard is sent the values as SQL
 		"readonly":       2,
+	}
+	if s.config.ClickHouse.Cluster != "" {
+		settings["execute_exists_as_scalar_subquery"] = 0
 	}
 	for _, limit := range []string{"read", "group_by", "sort", "result", "timeout", "set", "join", "transfer", "distinct"} {
 		settings[limit+"_overflow_mode"] = "throw"
 	}
 	return settings
 }
+
+// noCells is the column of a statement that only asks whether there is a row.
+const noCells = "[]::Array(Array(Nullable(String)))"
 
 // read runs a statement whose one column is an array of cells.
 func (s *Service) read(ctx context.Context, sql string, values parameters) (all [][]cell, err error) {
@@ -75,6 +84,8 @@ func (s *Service) explain(ctx context.Context, err error) error {
 	switch {
 	case err == nil, isRefusal(err):
 		return err
+	case config.IsInvalid(err):
+		return refuse(connect.CodeInternal, "%w", err)
 	case errors.Is(ctx.Err(), context.Canceled):
 		return ctx.Err()
 	case code == proto.ErrTimeoutExceeded, code == proto.ErrTooSlow, ctx.Err() != nil, errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
@@ -93,7 +104,7 @@ func (s *Service) explain(ctx context.Context, err error) error {
 	if transient[code] {
 		return refuse(connect.CodeUnavailable, "ClickHouse cannot answer now (%s); try again", code)
 	}
-	return refuse(connect.CodeInternal, "ClickHouse refused the query (%s); check the view's visibility rule and the user's grants; system.query_log has the reason", code)
+	return refuse(connect.CodeInternal, "ClickHouse refused the query (%s); run `treeline check`, and check the user's grants; system.query_log has the reason", code)
 }
 
 var transient = map[proto.Error]bool{

@@ -1,49 +1,34 @@
 package query
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"treeline/pkg/config"
+	"treeline/pkg/warehouse"
 )
 
 // rule is a view's visibility predicate. A nil rule shows every row.
 type rule struct {
-	sql string
+	view, sql string
 	// parameters gives each one's ClickHouse type.
 	parameters map[string]string
-	// tables lists the replicated tables that it names. An answer is only as fresh as they are.
+	// tables lists the pipeline's tables that it names. An answer is only as fresh as they are, and the consumer holds the view's rows behind them.
 	tables []string
+	// inspected is when ClickHouse last showed that it reads no others.
+	inspected atomic.Pointer[time.Time]
 }
 
-// inert matches strings and comments, so that what they hold is passed over.
-const inert = `(?is)'(?:[^'\\]|\\.)*'|(?:--|//|#)[^\n]*|/\*.*?\*/|`
+// unquoted starts a pattern that passes over strings, comments and quoted names.
+const unquoted = config.Inert + `"[^"]*"|` + "`[^`]*`|"
 
-var inSubquery = regexp.MustCompile(inert + `\bGLOBAL\s+(?:NOT\s+)?IN\b|(\b(?:NOT\s+)?IN[\s(]+(?:SELECT|WITH)\b)`)
-
-// global has a cluster work each subquery out once, over all shards. ClickHouse's setting for that fails on one with two tables.
-func global(sql string) string {
-	return inSubquery.ReplaceAllStringFunc(sql, func(match string) string {
-		if inSubquery.FindStringSubmatch(match)[1] == "" {
-			return match
-		}
-		return "GLOBAL " + match
-	})
-}
-
-// sqlToken matches parameters and names.
-var sqlToken = regexp.MustCompile(inert + `\{\s*(\w+)\s*:\s*([^{}]+?)\s*\}|"([^"]*)"|` + "`([^`]*)`" + `|(\w+)`)
-
-// CheckRules refuses what the API would at its start.
-func CheckRules(_ context.Context, c *config.Config) error {
-	_, err := parseRules(c)
-	return err
-}
+var placeholder = regexp.MustCompile(unquoted + `\{\s*(\w+)\s*:\s*([^{}]+?)\s*\}`)
 
 func parseRules(c *config.Config) (rules map[string]*rule, err error) {
 	rules = map[string]*rule{}
@@ -62,13 +47,17 @@ func parseRule(c *config.Config, v config.View) (*rule, error) {
 	if v.Visibility == nil {
 		return nil, nil
 	}
-	r := &rule{sql: *v.Visibility, parameters: map[string]string{}}
+	r := &rule{view: v.Name, sql: *v.Visibility, parameters: map[string]string{}, tables: v.RuleTables}
 	if c.ClickHouse.Cluster != "" {
-		r.sql = global(r.sql)
+		r.sql = forShards(r.sql, r.tables)
 	}
-	targets := c.Targets()
-	for _, m := range sqlToken.FindAllStringSubmatch(r.sql, -1) {
-		name, kind, word := m[1], strings.ReplaceAll(m[2], " ", ""), m[3]+m[4]+m[5]
+	for _, name := range config.NamesIn(r.sql) {
+		if strings.HasPrefix(name, config.TablePrefix) && !slices.Contains(r.tables, name) { // it would go on granting what has been revoked since
+			return nil, fmt.Errorf("view %s, visibility: %s is not being replicated; add its table to tables, or take it out of the rule", v.Name, name)
+		}
+	}
+	for _, m := range placeholder.FindAllStringSubmatch(r.sql, -1) {
+		name, kind := m[1], strings.ReplaceAll(m[2], " ", "")
 		switch before, seen := r.parameters[name]; {
 		case strings.HasPrefix(name, "_"):
 			return nil, fmt.Errorf("view %s, visibility: parameter %s starts with an underscore, as Treeline's own do; rename it", v.Name, name)
@@ -78,13 +67,28 @@ func parseRule(c *config.Config, v config.View) (*rule, error) {
 			return nil, fmt.Errorf("view %s, visibility: parameter %s has the types %s and %s; keep one", v.Name, name, before, kind)
 		case name != "":
 			r.parameters[name] = kind
-		case slices.ContainsFunc(targets, func(t config.Target) bool { return t.Table == word }):
-			r.tables = append(r.tables, word)
-		case strings.HasPrefix(word, config.TablePrefix): // it would go on granting what has been revoked since
-			return nil, fmt.Errorf("view %s, visibility: %s is not being replicated; add its table to tables, or take it out of the rule", v.Name, word)
 		}
 	}
 	return r, nil
+}
+
+// condition returns the rule for a WHERE clause. The rule may end with a comment.
+func condition(rule string) string { return "(\n" + rule + "\n)" }
+
+// forAnyViewer returns the rule with a default value for each parameter. ClickHouse analyses all its branches
+// only if those are not constant, but a parameter may stand where it has to be.
+func (r *rule) forAnyViewer(constant bool) string {
+	return placeholder.ReplaceAllStringFunc(r.sql, func(match string) string {
+		kind := placeholder.FindStringSubmatch(match)[2]
+		value := "defaultValueOfTypeName(" + warehouse.Literal(kind) + ")"
+		switch {
+		case kind == "":
+			return match
+		case constant:
+			return value
+		}
+		return "materialize(" + value + ")"
+	})
 }
 
 func (r *rule) reads() []string {

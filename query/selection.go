@@ -57,19 +57,22 @@ func selectRows(r request, table warehouse.Progress, where place, rule *rule, vi
 	if s.columns, err = columnsOf(s.view, table); err != nil {
 		return nil, err
 	}
+	if where.namespace != "" && where.cutOff != "" {
+		s.conditions = append(s.conditions, "NOT "+where.cutOff)
+	}
 	values := 0
 	for i, f := range r.GetFilters() {
 		if values += len(f.Values); i == maxFilters || values > maxValues {
 			return nil, invalid("the request has more than %d filters or %d values; split it", maxFilters, maxValues)
 		}
-		condition, err := s.filter(f)
+		sql, err := s.filter(f)
 		if err != nil {
 			return nil, err
 		}
-		s.conditions = append(s.conditions, condition)
+		s.conditions = append(s.conditions, sql)
 	}
 	if rule != nil {
-		s.conditions = append(s.conditions, "(\n"+rule.sql+"\n)") // it may end with a comment
+		s.conditions = append(s.conditions, condition(rule.sql))
 	}
 	return s, nil
 }

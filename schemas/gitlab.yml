@@ -1,13 +1,13 @@
 # Only the listed columns leave PostgreSQL, whatever a migration adds. Releases of GitLab differ in the optional ones.
 tables:
   - name: namespaces
-    columns: [id, organization_id, traversal_ids]
+    columns: [id, organization_id, traversal_ids, visibility_level]
     optional_columns: [parent_id, type]
   - name: projects
     columns: [id, project_namespace_id, visibility_level]
     optional_columns: [namespace_id, archived]
   - name: project_features
-    columns: [id, project_id, issues_access_level]
+    columns: [id, project_id, issues_access_level, merge_requests_access_level, security_and_compliance_access_level]
   - name: project_authorizations
     columns: [user_id, project_id, access_level]
   - name: banned_users
@@ -23,13 +23,13 @@ tables:
   - name: label_links
     columns: [id, label_id, target_id, target_type]
   - name: merge_requests
-    columns: [id, target_project_id]
-    optional_columns: [iid, title, state_id, draft, author_id, milestone_id, source_project_id, source_branch, target_branch, created_at, updated_at]
+    columns: [id, target_project_id, author_id]
+    optional_columns: [iid, title, state_id, draft, milestone_id, source_project_id, source_branch, target_branch, created_at, updated_at]
   - name: merge_request_reviewers
     columns: [id, merge_request_id, user_id]
   - name: epics
-    columns: [id, group_id]
-    optional_columns: [iid, title, state_id, parent_id, author_id, confidential, start_date, end_date, created_at, updated_at, closed_at]
+    columns: [id, group_id, confidential]
+    optional_columns: [iid, title, state_id, parent_id, author_id, start_date, end_date, created_at, updated_at, closed_at]
   - name: vulnerabilities
     columns: [id, project_id]
     optional_columns: [title, state, severity, cvss, report_type, author_id, created_at, updated_at]
@@ -37,6 +37,7 @@ hierarchy:
   table: namespaces
   traversal_ids: traversal_ids
   prefix: organization_id
+  # Each view's viewer is user_id, 0 if not signed in, with admin and external if they are true.
   views:
     - name: hierarchy_issues
       table: issues
@@ -45,7 +46,6 @@ hierarchy:
       arrays:
         label_ids: {table: label_links, parent: target_id, value: label_id, where: {target_type: Issue}}
         assignee_ids: {table: issue_assignees, parent: issue_id, value: user_id}
-      # The viewer is user_id, 0 if not signed in, with admin and external if they are true.
       # A group's own items have no project, and only admins see them.
       visibility: |
         if(ifNull({admin:Nullable(Bool)}, false),
@@ -61,7 +61,6 @@ hierarchy:
           AND (author_id IS NULL OR author_id NOT IN (SELECT user_id FROM siphon_banned_users))
           AND (NOT ifNull(confidential, false) OR author_id = {user_id:Int64} OR has(assignee_ids, {user_id:Int64})
             OR project_id IN (SELECT project_id FROM siphon_project_authorizations WHERE user_id = {user_id:Int64} AND access_level >= 15)))
-    # These three have no rule: whoever may call the API sees all their rows.
     - name: hierarchy_merge_requests
       table: merge_requests
       namespace: target_project_id
@@ -69,12 +68,37 @@ hierarchy:
       arrays:
         label_ids: {table: label_links, parent: target_id, value: label_id, where: {target_type: MergeRequest}}
         reviewer_ids: {table: merge_request_reviewers, parent: merge_request_id, value: user_id}
+      # As for issues, but a member needs the role of reporter.
+      visibility: |
+        if(ifNull({admin:Nullable(Bool)}, false),
+          target_project_id NOT IN (SELECT project_id FROM siphon_project_features WHERE merge_requests_access_level NOT IN (10, 20, 30) AND merge_requests_access_level IS NOT NULL),
+          target_project_id IN (
+            SELECT id FROM siphon_projects
+            WHERE (visibility_level = 20 OR visibility_level = 10 AND {user_id:Int64} > 0 AND NOT ifNull({external:Nullable(Bool)}, false))
+              AND id NOT IN (SELECT project_id FROM siphon_project_features WHERE merge_requests_access_level NOT IN (20, 30) AND merge_requests_access_level IS NOT NULL)
+            UNION ALL
+            SELECT project_id FROM siphon_project_authorizations
+            WHERE user_id = {user_id:Int64} AND access_level >= 20
+              AND project_id NOT IN (SELECT project_id FROM siphon_project_features WHERE merge_requests_access_level NOT IN (10, 20, 30) AND merge_requests_access_level IS NOT NULL))
+          AND (author_id IS NULL OR author_id NOT IN (SELECT user_id FROM siphon_banned_users)))
     - name: hierarchy_epics
       table: epics
       namespace: group_id
       arrays:
         label_ids: {table: label_links, parent: target_id, value: label_id, where: {target_type: Epic}}
+      # The tables have no group memberships, so only admins see confidential epics and those of private groups.
+      visibility: |
+        ifNull({admin:Nullable(Bool)}, false)
+        OR NOT ifNull(confidential, false) AND group_id IN (
+          SELECT id FROM siphon_namespaces
+          WHERE visibility_level = 20 OR visibility_level = 10 AND {user_id:Int64} > 0 AND NOT ifNull({external:Nullable(Bool)}, false))
     - name: hierarchy_vulnerabilities
       table: vulnerabilities
       namespace: project_id
       via: {table: projects, namespace: project_namespace_id}
+      # Developers and admins, whatever the project's visibility. It ignores external, so that one viewer serves for all views.
+      visibility: |
+        (ifNull({admin:Nullable(Bool)}, false)
+          OR project_id IN (SELECT project_id FROM siphon_project_authorizations WHERE user_id = {user_id:Int64} AND access_level >= 30))
+        AND project_id NOT IN (SELECT project_id FROM siphon_project_features WHERE security_and_compliance_access_level NOT IN (10, 20, 30) AND security_and_compliance_access_level IS NOT NULL)
+        AND NOT ignore({external:Nullable(Bool)})

@@ -12,23 +12,30 @@ const Inert = `(?is)'(?:[^'\\]|\\.)*'|(?:--|//|#)[^\n]*|/\*.*?\*/|`
 // sqlName passes over parameters too. It matches a name, and the dot that makes it a qualifier.
 var sqlName = regexp.MustCompile(Inert + `\{[^{}]*\}|(?:"([^"]*)"|` + "`([^`]*)`" + `|(\w+))(\s*\.)?`)
 
+// NamesIn lists the names in SQL, keywords too, without their qualifiers.
+func NamesIn(sql string) (names []string) {
+	for _, m := range sqlName.FindAllStringSubmatch(sql, -1) {
+		if name := m[1] + m[2] + m[3]; name != "" && m[4] == "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // ruleTables finds the pipeline's tables in a view's rule. Any name of one counts, since too many only make the view wait
 // longer. The view's own may be a column's too, and counts only where a table's is due.
 func ruleTables(v View, targets []Target) (tables []string) {
 	if v.Visibility == nil {
 		return nil
 	}
-	tableDue := false
-	for _, m := range sqlName.FindAllStringSubmatch(*v.Visibility, -1) {
-		name := m[1] + m[2] + m[3]
-		if name == "" || m[4] != "" {
-			continue
-		}
+	previous := ""
+	for _, name := range NamesIn(*v.Visibility) {
 		known := slices.ContainsFunc(targets, func(t Target) bool { return t.Table == name })
+		tableDue := strings.EqualFold(previous, "FROM") || strings.EqualFold(previous, "JOIN")
 		if known && (name != v.Name || tableDue) && !slices.Contains(tables, name) {
 			tables = append(tables, name)
 		}
-		tableDue = slices.Contains([]string{"FROM", "JOIN"}, strings.ToUpper(m[3]))
+		previous = name
 	}
 	return tables
 }

@@ -21,12 +21,13 @@ type viewer struct {
 	admin, external bool
 }
 
-// The fixture gives users 2 and 3 their roles. 7001 and 7002 are members of nothing.
+// The fixture gives users 2 to 4 their roles. 7001 and 7002 are members of nothing.
 var viewers = []viewer{
 	{user: 0},                 // anonymous
 	{user: 2, external: true}, // external
 	{user: 2},                 // guest
 	{user: 3},                 // planner
+	{user: 4},                 // developer
 	{user: 7001},              // author
 	{user: 7002},              // assignee
 	{user: 7003, admin: true},
@@ -48,6 +49,8 @@ const awkwardIssues = `
 	ALTER TABLE issues ALTER confidential DROP NOT NULL;
 	UPDATE issues SET confidential = (ARRAY[true, NULL, false, false])[id % 4 + 1], created_at = date_trunc('month', created_at),
 		author_id = CASE WHEN id % 11 = 0 THEN 7001 WHEN id % 13 = 0 THEN 9 WHEN id % 17 <> 0 THEN author_id END, title = title || CASE WHEN id % 9 = 0 THEN ' 5%_\' ELSE '' END;
+	UPDATE namespaces SET visibility_level = id % 3 * 10; UPDATE merge_requests SET author_id = (ARRAY[9, 7001, NULL, 1, 1])[id % 5 + 1];
+	INSERT INTO project_authorizations SELECT 3, id, 20 FROM projects WHERE id % 4 = 0;
 	INSERT INTO issue_assignees SELECT id, 7002 FROM issues WHERE id % 5 = 0`
 
 const (
@@ -156,6 +159,43 @@ func answersAgree(seed uint64, perViewer int) step {
 	}
 }
 
+// othersVisible has PostgreSQL's query for the rows of each further view that user $1 may see, where $2
+// says that they are an admin and $3 that they are external. It shares nothing with the preset's rules.
+var othersVisible = map[string]string{
+	"hierarchy_merge_requests": `SELECT r.id::text FROM merge_requests r JOIN projects p ON p.id = r.target_project_id LEFT JOIN project_features f ON f.project_id = p.id,
+		LATERAL (SELECT $2 OR EXISTS (SELECT FROM project_authorizations a WHERE a.user_id = $1::bigint AND a.project_id = p.id AND access_level >= 20) AS member) m
+		WHERE (member OR CASE p.visibility_level WHEN 20 THEN true WHEN 10 THEN $1 <> 0 AND NOT $3 END)
+			AND CASE f.merge_requests_access_level WHEN 0 THEN false WHEN 10 THEN member ELSE true END
+			AND ($2 OR NOT EXISTS (SELECT FROM banned_users b WHERE b.user_id = r.author_id))`,
+	"hierarchy_epics": `SELECT r.id::text FROM epics r JOIN namespaces g ON g.id = r.group_id
+		WHERE $2 OR NOT confidential AND CASE g.visibility_level WHEN 20 THEN true WHEN 10 THEN $1::bigint <> 0 AND NOT $3 END`,
+	"hierarchy_vulnerabilities": `SELECT r.id::text FROM vulnerabilities r LEFT JOIN project_features f USING (project_id)
+		WHERE f.security_and_compliance_access_level IS DISTINCT FROM 0 AND $3::bool IS NOT NULL
+			AND ($2 OR 30 <= (SELECT max(access_level) FROM project_authorizations a WHERE a.user_id = $1::bigint AND a.project_id = r.project_id))`,
+}
+
+// otherViewsAgree compares all that each viewer sees of merge requests, epics and vulnerabilities.
+func otherViewsAgree(p *pipeline) {
+	p.wait()
+	api := p.grpc()
+	for view, sql := range othersVisible {
+		replies("Count", `{"view": "`+view+`", "path": "/"}`, invalidArgument, "lacks its viewer")(p)
+		sizes := map[int]bool{}
+		for _, who := range viewers {
+			rows, _ := p.session(superuser).Query(p.Context(), sql+" ORDER BY r.id", who.user, who.admin, who.external)
+			want, err := pgx.CollectRows(rows, pgx.RowTo[string])
+			p.must(err)
+			got := p.allPages(api, &pb.ListRequest{View: view, Path: "/", Viewer: who.parameters(), Columns: []string{"id"}, Limit: 1000}, "id")
+			if sizes[len(want)] = true; !slices.Equal(got, want) {
+				p.Errorf("%s as %+v\n got %d: %v\nwant %d: %v", view, who, len(got), got, len(want), want)
+			}
+		}
+		if len(sizes) < 3 {
+			p.Errorf("the viewers of %s differ too little to test its rule: %v", view, sizes)
+		}
+	}
+}
+
 // presetAnswers runs the preset, with old versions of the issues and of the permissions left unmerged.
 func presetAnswers(p *pipeline, perViewer int) {
 	conn := p.session(application)
@@ -191,7 +231,11 @@ func presetAnswers(p *pipeline, perViewer int) {
 		sql("INSERT INTO banned_users VALUES (7001)", "DELETE FROM banned_users WHERE user_id = 9"), answersAgree(3, 1),
 		func(p *pipeline) { p.must(gitlab.Transfer(p.Context(), conn, 9971, gitlab.BigGroup)) }, answersAgree(4, 1),
 		sql("UPDATE projects SET visibility_level = 0 WHERE id IN (1, 2, 4)", "UPDATE project_features SET issues_access_level = 10 WHERE project_id % 3 = 0"),
-		answersAgree(5, perViewer),
+		answersAgree(5, perViewer), otherViewsAgree,
+		sql("UPDATE epics SET confidential = NOT confidential WHERE id % 3 = 0", "UPDATE namespaces SET visibility_level = 20 - visibility_level",
+			"DELETE FROM project_authorizations WHERE user_id = 4 AND project_id % 2 = 0",
+			"UPDATE project_features SET merge_requests_access_level = issues_access_level, security_and_compliance_access_level = merge_requests_access_level"),
+		otherViewsAgree,
 	)(p)
 
 	const path = "coalesce('1/' || array_to_string(traversal_ids, '/') || '/', '0/') AS traversal_path"
@@ -201,7 +245,7 @@ func presetAnswers(p *pipeline, perViewer int) {
 	p.equal("hierarchy_merge_requests", `SELECT m.*, ARRAY(SELECT user_id FROM merge_request_reviewers WHERE merge_request_id = m.id) AS reviewer_ids,
 		ARRAY(SELECT DISTINCT label_id FROM label_links WHERE target_type = 'MergeRequest' AND target_id = m.id ORDER BY 1) AS label_ids, `+path+`
 		FROM merge_requests m JOIN projects p ON p.id = target_project_id JOIN namespaces n ON n.id = project_namespace_id`)
-	p.equal("siphon_namespaces", "TABLE namespaces", "runners_token", "name", "visibility_level")
+	p.equal("siphon_namespaces", "TABLE namespaces", "runners_token", "name")
 }
 
 func TestPresetAnswers(t *testing.T) {

@@ -169,7 +169,7 @@ func TestAPI(t *testing.T) {
 			}, stop("api"), start("api"), replies("Count", asUser4+"}", "deadline_exceeded", "api.timeout"),
 		),
 		withRule("stale and loading", "",
-			stop("producer"), replies("Count", asUser4+`, "maxStaleness": "0s"}`, "unavailable", "is only as of"), replies("Count", asUser4+"}", `"count":"500"`),
+			stop("producer"), replies("Count", asUser4+`, "maxStaleness": "0s"}`, "unavailable", "is only as of"), replies("Count", asUser4+`, "maxStaleness": "3600s"}`, `"count":"500"`),
 			stop("consumer"), ch("DROP TABLE {name}.siphon_links SYNC"), replies("Count", asUser4+"}", "unavailable", "siphon_links is still loading"),
 			ch("DROP TABLE {name}.by_project SYNC"), replies("List", `{"view": "by_project", "path": "/"}`, "unavailable", "by_project is still loading"),
 			start("producer", "consumer"),

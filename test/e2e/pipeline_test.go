@@ -223,7 +223,7 @@ func (p *pipeline) chValue(sql string) (value string) {
 }
 
 func (p *pipeline) configure(settings string) {
-	if !strings.Contains(settings, "http:") {
+	if !strings.Contains("\n"+settings, "\nhttp:") {
 		settings = "http: {listen: '127.0.0.1:0'}\n" + settings
 	}
 	p.settings = settings

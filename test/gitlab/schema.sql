@@ -73,9 +73,16 @@ CREATE TABLE merge_requests (
 
 CREATE TABLE merge_request_reviewers (id bigserial PRIMARY KEY, merge_request_id bigint NOT NULL, user_id bigint NOT NULL);
 CREATE TABLE issue_assignees (issue_id bigint, user_id bigint, PRIMARY KEY (issue_id, user_id));
-CREATE TABLE epics (id bigserial PRIMARY KEY, group_id bigint NOT NULL, parent_id bigint, title text);
+CREATE TABLE epics (id bigserial PRIMARY KEY, group_id bigint NOT NULL, parent_id bigint, title text, confidential boolean NOT NULL DEFAULT false);
 CREATE TABLE vulnerabilities (id bigserial PRIMARY KEY, project_id bigint NOT NULL, state smallint NOT NULL, severity smallint NOT NULL, cvss jsonb);
 
-CREATE TABLE project_features (id bigserial PRIMARY KEY, project_id bigint NOT NULL UNIQUE, issues_access_level integer);
+CREATE TABLE project_features (
+    id                                   bigserial PRIMARY KEY,
+    project_id                           bigint NOT NULL UNIQUE,
+    issues_access_level                  integer,
+    merge_requests_access_level          integer,
+    security_and_compliance_access_level integer
+);
+
 CREATE TABLE project_authorizations (user_id bigint, project_id bigint, access_level integer, PRIMARY KEY (user_id, project_id, access_level));
 CREATE TABLE banned_users (user_id bigint PRIMARY KEY);

@@ -24,7 +24,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// As in SQL, a NULL passes only OP_IS_NULL.
+// As in SQL, a NULL passes only OP_IS_NULL, and OP_NOT_IN with no values.
 type Op int32
 
 const (
@@ -129,6 +129,7 @@ type ListRequest struct {
 	// A row must pass all of them.
 	Filters []*Filter `protobuf:"bytes,5,rep,name=filters,proto3" json:"filters,omitempty"`
 	// The answer holds all that was committed this long before the request, or the request fails.
+	// For a view with a rule it is the configuration's max_lag if unset.
 	MaxStaleness *durationpb.Duration `protobuf:"bytes,6,opt,name=max_staleness,json=maxStaleness,proto3" json:"max_staleness,omitempty"`
 	// The answer holds all that was committed before this time on PostgreSQL's clock, or the request fails.
 	MinAsOf *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=min_as_of,json=minAsOf,proto3" json:"min_as_of,omitempty"`

@@ -1,0 +1,108 @@
+package query
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/view"
+	"treeline/pkg/warehouse"
+)
+
+// In a tree without a prefix, a root with the id 0 has the same path as all that is cut
+// off from the tree. Only the columns that point at the namespace can tell the two apart.
+
+const zeroSegment = "/" + view.Nowhere
+
+func isZero(sql string) string { return "toString(" + sql + ") = '0'" }
+
+// isRootZero reports whether a namespace is at the path 0/ by right, and not for being cut off.
+func (a *attempt) isRootZero(ctx context.Context, p place) (bool, error) {
+	if p.prefixed || p.segment != zeroSegment || p.path != view.Nowhere {
+		return false, nil
+	}
+	h := a.config.Hierarchy
+	namespaces, err := a.replica(ctx, h.Table, h.Parent+h.TraversalIDs) // one of the two is empty
+	if err != nil {
+		return false, err
+	}
+	isRoot := "isNull(" + namespaces.column + ")"
+	if h.Parent == "" {
+		isRoot = "length(" + namespaces.column + ") = 1 AND " + isZero(namespaces.column+"[1]")
+	}
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s AND %s", noCells, namespaces.table, isZero(namespaces.key), isRoot), nil)
+	return len(rows) > 0, err
+}
+
+// cutOffRows returns SQL for the view's rows that have the path 0/ and are not in namespace 0.
+func (a *attempt) cutOffRows(ctx context.Context) (string, error) {
+	v := a.config.Views[slices.IndexFunc(a.config.Views, func(v config.View) bool { return v.Name == a.request.GetView() })]
+	inZero := isZero
+	if v.Via != nil {
+		via, err := a.replica(ctx, v.Via.Table, v.Via.Namespace)
+		if err != nil {
+			return "", err
+		}
+		inZero = func(sql string) string {
+			return fmt.Sprintf("toString(%s) GLOBAL IN (SELECT toString(%s) FROM %s WHERE %s)", sql, via.key, via.table, isZero(via.column))
+		}
+	}
+
+	var own string
+	columns := a.state.tables[v.Name].Columns.List()
+	if i := slices.IndexFunc(columns, func(c column.Column) bool { return v.Namespace.Matches(c.Name) }); i >= 0 {
+		own = inZero(warehouse.Quote(columns[i].Name))
+	} else { // the view excludes the column
+		rows, err := a.replica(ctx, v.Table, v.Namespace)
+		if err != nil {
+			return "", err
+		}
+		own = fmt.Sprintf("(%[1]s) GLOBAL IN (SELECT %[1]s FROM %s WHERE %s)", rows.key, rows.table, inZero(rows.column))
+	}
+	return fmt.Sprintf("(%s = '%s' AND NOT ifNull(%s, false))", column.ViewPath, view.Nowhere, own), nil
+}
+
+// replica is SQL for a replicated table, for the list of its key's columns, and for one more column.
+type replica struct{ table, key, column string }
+
+// replica describes a table, and adds it to those that the answer is as fresh as.
+func (a *attempt) replica(ctx context.Context, name config.TableName, wanted config.ColumnName) (replica, error) {
+	targets := a.config.Targets()
+	table := targets[slices.IndexFunc(targets, func(t config.Target) bool { return !t.View && t.Inputs[0] == name })].Table
+	fresh, err := a.progress.await(ctx, []string{table}, nil, a.demand, a.config.API.Timeout)
+	if err != nil {
+		return replica{}, err
+	}
+	a.state.add(fresh)
+	shards, err := a.db.Shards(ctx)
+	if err != nil {
+		return replica{}, err
+	}
+	var columns []struct {
+		Name  string `ch:"name"`
+		InKey uint8  `ch:"is_in_sorting_key"`
+	}
+	if err := shards[0].Select(ctx, &columns, "SELECT name, is_in_sorting_key FROM system.columns WHERE database = "+
+		warehouse.Literal(shards[0].Database)+" AND `table` = "+warehouse.Literal(table)); err != nil {
+		return replica{}, err
+	}
+	r := replica{table: warehouse.Quote(table)}
+	var key []string
+	for _, c := range columns {
+		if c.InKey != 0 {
+			key = append(key, warehouse.Quote(c.Name))
+		}
+		if wanted.Matches(c.Name) {
+			r.column = warehouse.Quote(c.Name)
+		}
+	}
+	if r.key = strings.Join(key, ", "); r.column == "" {
+		return r, refuse(connect.CodeFailedPrecondition, "namespace 0 is told from the rows that are cut off by column %s, which table %s no longer has; write its present name under hierarchy", wanted, name)
+	}
+	return r, nil
+}
