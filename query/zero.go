@@ -35,8 +35,17 @@ func (a *attempt) isRootZero(ctx context.Context, p place) (bool, error) {
 	if h.Parent == "" {
 		isRoot = "length(" + namespaces.column + ") = 1 AND " + isZero(namespaces.column+"[1]")
 	}
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s AND %s", noCells, namespaces.table, isZero(namespaces.key), isRoot), nil)
-	return len(rows) > 0, err
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT [[toString(%s)], [toString(toUnixTimestamp64Micro(%s) > %d)]]::Array(Array(Nullable(String))) FROM %s WHERE %s",
+		isRoot, column.TableVersion, a.state.passed(config.PathsView), namespaces.table, isZero(namespaces.key)), nil)
+	switch {
+	case err != nil || len(rows) == 0:
+		return false, err
+	case rows[0][0].text() == "1":
+		return true, nil
+	case rows[0][1].text() == "1": // it may have been a root as of the paths
+		return false, refuse(connect.CodeUnavailable, "namespace 0 has changed, and its path has yet to follow; try again")
+	}
+	return false, nil
 }
 
 // cutOffRows returns SQL for the view's rows that have the path 0/ and are not in namespace 0.

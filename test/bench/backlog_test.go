@@ -37,6 +37,9 @@ func BenchmarkBacklog(b *testing.B) {
 		{"MaterializedPostgreSQL", materialized}, {"to a table", backlog(gitlab.TablesConfig, tableServices)}, {"to a view", backlog(gitlab.Config, viewServices)},
 		{"COPY", copyOut}, {"first load", firstLoad(gitlab.TablesConfig, tableServices)}, {"first load of a view", firstLoad(gitlab.Config, viewServices)},
 	}, func(e entrant) bool { return !only.MatchString(e.name) })
+	if os.Getenv("BENCH_RELEASE") != "" {
+		entrants = withRelease(r, entrants)
+	}
 	var turns []func() *meter
 	for turn := range setting(b, "BENCH_ROUNDS", 3) * len(entrants) {
 		turns = append(turns, entrants[turn%len(entrants)].enter(r, "turn"+strconv.Itoa(turn)))
@@ -54,14 +57,38 @@ func BenchmarkBacklog(b *testing.B) {
 	for _, e := range entrants {
 		results[e.name].print(e.name)
 	}
-	for _, pair := range [][2]string{
+	pairs := [][2]string{
 		{"to Kafka", "Debezium"}, {"to Kafka", "pg_recvlogical"}, {"to a table", "MaterializedPostgreSQL"}, {"to a view", "pg_recvlogical"},
 		{"first load", "COPY"}, {"first load of a view", "COPY"},
-	} {
+	}
+	for _, name := range ownEntrants {
+		pairs = append(pairs, [2]string{name, name + released})
+	}
+	for _, pair := range pairs {
 		if ours, theirs := results[pair[0]], results[pair[1]]; ours != nil && theirs != nil {
 			b.ReportMetric(median(theirs.seconds())/median(ours.seconds()), strings.ReplaceAll(pair[0]+"/"+pair[1], " ", "-"))
 		}
 	}
+}
+
+// ownEntrants run Treeline. released ends the name of one that runs the last release instead.
+var ownEntrants = []string{"to Kafka", "to a table", "to a view", "first load", "first load of a view"}
+
+const released = " as released"
+
+// withRelease has the last release take its turn right after each of Treeline's own.
+func withRelease(r *rig, entrants []entrant) (all []entrant) {
+	binary, err := stack.BuildRelease(r.b.Context(), r.b.TempDir())
+	r.must(err)
+	old := *r
+	old.treeline = binary
+	for _, e := range entrants {
+		all = append(all, e)
+		if slices.Contains(ownEntrants, e.name) {
+			all = append(all, entrant{e.name + released, func(_ *rig, id string) func() *meter { return e.enter(&old, id) }})
+		}
+	}
+	return all
 }
 
 // parked returns a pipeline that has loaded what there is, and has stopped.

@@ -50,7 +50,7 @@ const awkwardIssues = `
 	UPDATE issues SET confidential = (ARRAY[true, NULL, false, false])[id % 4 + 1], created_at = date_trunc('month', created_at),
 		author_id = CASE WHEN id % 11 = 0 THEN 7001 WHEN id % 13 = 0 THEN 9 WHEN id % 17 <> 0 THEN author_id END, title = title || CASE WHEN id % 9 = 0 THEN ' 5%_\' ELSE '' END;
 	UPDATE namespaces SET visibility_level = id % 3 * 10; UPDATE merge_requests SET author_id = (ARRAY[9, 7001, NULL, 1, 1])[id % 5 + 1];
-	INSERT INTO project_authorizations SELECT 3, id, 20 FROM projects WHERE id % 4 = 0;
+	INSERT INTO project_authorizations SELECT 3, id, 20 FROM projects WHERE id % 2 = 0 AND id >= 50;
 	INSERT INTO issue_assignees SELECT id, 7002 FROM issues WHERE id % 5 = 0`
 
 const (

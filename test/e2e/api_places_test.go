@@ -48,12 +48,17 @@ func zeroScenario(name, before, way string) scenario {
 			replies("List", `{"view": "items", "columns": ["id"], `+zero+"}", `"rows":[{"id":"1"},{"id":"2"},{"id":"3"}]`),
 			inEachView(`"path": "/", "groupByChild": true`, `"childNamespaceId":"0","count":"3"`, `{"key":{},"count":"3"}`),
 			countUnder("0/", `"count":"6"`), countUnder("0/5", `"count":"1"`),
-			// While the paths lag, its rows are found by their segment, which the rows that are cut off have too.
+			// While the paths lag, 0/ does not say whether it was a root or cut off.
 			refusing("namespace_traversal_paths", "toString(id) != '0'",
 				sql("UPDATE namespaces SET parent_id = '1', traversal_ids = '{1,0}' WHERE id = '0'; UPDATE namespaces SET traversal_ids = '{1,0,5}' WHERE id = '5'"),
 				untilCH("SELECT count() = 3 FROM {name}.items FINAL WHERE startsWith(traversal_path, '1/0/')"),
-				countUnder("1/", `"count":"4"`), countAt("items", zero, `"count":"3"`)),
+				countUnder("1/", `"count":"4"`), countAt("items", zero, "unavailable")),
 			inEachView(zero, `"count":"3"`), countUnder("1/0/", `"count":"3"`), countUnder("0/", `"count":"3"`),
+			// While the view lags, its rows are found by their segment, which the rows that are cut off have too.
+			refusing("items", "traversal_path != '0/5/'",
+				sql("UPDATE namespaces SET parent_id = NULL, traversal_ids = '{0}' WHERE id = '0'; UPDATE namespaces SET traversal_ids = '{0,5}' WHERE id = '5'"),
+				untilCH("SELECT count() FROM {name}.namespace_traversal_paths FINAL WHERE traversal_path = '0/5/'"),
+				untilCH("SELECT count() FROM {name}.siphon_namespaces FINAL WHERE toString(id) = '0' AND parent_id IS NULL"), eventually(`{"view": "items", `+zero+"}", `"count":"3"`)),
 			sql("UPDATE namespaces SET parent_id = '77', traversal_ids = NULL WHERE id = '0'"), wait, countAt("items", zero, "failed_precondition"),
 		},
 	}

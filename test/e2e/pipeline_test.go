@@ -23,6 +23,8 @@ import (
 type pipeline struct {
 	*testing.T
 	name, dir, config string
+	// binary runs its services and commands.
+	binary string
 	// settings is the configuration after the addresses.
 	settings string
 	// postgresURL is a superuser's, on the server that the sessions go to.
@@ -65,7 +67,7 @@ func removeAfter(t *testing.T, server *stack.Server) {
 
 func newPipelineOn(t *testing.T, postgresURL, options string) *pipeline {
 	p := &pipeline{
-		T: t, name: fmt.Sprintf("p%d", pipelines.Add(1)), dir: t.TempDir(), postgresURL: postgresURL,
+		T: t, name: fmt.Sprintf("p%d", pipelines.Add(1)), dir: t.TempDir(), postgresURL: postgresURL, binary: treeline,
 		sessions: map[string]*pgx.Conn{}, services: map[string]*stack.Process{},
 	}
 	var err error
@@ -244,7 +246,7 @@ func (p *pipeline) launch(name, config string, env []string, flags ...string) {
 	p.Helper()
 	p.starts++
 	log := filepath.Join(p.dir, fmt.Sprintf("%02d-%s.log", p.starts, name))
-	service, err := stack.LaunchWith(env, treeline, log, append(flags, strings.TrimRight(name, "0123456789"), "-c", config)...)
+	service, err := stack.LaunchWith(env, p.binary, log, append(flags, strings.TrimRight(name, "0123456789"), "-c", config)...)
 	p.must(err)
 	p.services[name] = service
 }
@@ -287,7 +289,7 @@ func (p *pipeline) command(args ...string) (output string, status int) {
 	p.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience+time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, treeline, append(args, "-c", p.config)...)
+	cmd := exec.CommandContext(ctx, p.binary, append(args, "-c", p.config)...)
 	text, err := cmd.CombinedOutput()
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
 		p.must(err)
