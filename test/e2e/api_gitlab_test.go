@@ -204,7 +204,7 @@ func presetAnswers(p *pipeline, perViewer int) {
 	p.in(application, awkwardIssues)
 	p.configure(justT)
 	_, preset, _ := strings.Cut(p.expect(0, "init --preset gitlab"), "\ntables:")
-	p.configure("tables:" + preset)
+	p.configure("api: {timeout: 2m}\ntables:" + preset)
 	all(succeeds("check"), start("producer", "enricher", "consumer", "api"), wait)(p)
 
 	stopMerges := func(database string) step {
