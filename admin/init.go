@@ -60,6 +60,7 @@ func (s Starter) FromDatabase(ctx context.Context, url string, out io.Writer) er
 
 	var tables, left, hierarchy string
 	for _, rules := range c.Tables {
+		rules.Only = true
 		t, r, err := tracking.Preview(nil, rules, catalog, c)
 		if err == nil {
 			err = errors.Join(t.AccessFaults(r, catalog.Role)...)
@@ -69,6 +70,9 @@ func (s Starter) FromDatabase(ctx context.Context, url string, out io.Writer) er
 			continue
 		}
 		tables += "  - name: " + scalar(t.Name) + "\n"
+		if r.Child != "" {
+			tables += "    only: true # without the rows of the tables that inherit from it\n"
+		}
 		var secrets []string
 		for _, column := range t.Schema.Columns {
 			if looksSecret.MatchString(column.Name) && column.Key == 0 {

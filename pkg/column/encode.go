@@ -41,6 +41,9 @@ func (t Type) Append(dst, text []byte) ([]byte, Fit) {
 }
 
 func (t Type) appendScalar(dst, text []byte) ([]byte, Fit) {
+	if t.Money != 0 {
+		text = t.amount(text)
+	}
 	switch t.Kind {
 	case Int16:
 		return appendInt(dst, text, 16)

@@ -72,6 +72,8 @@ type Type struct {
 	Precision int  `json:"precision,omitempty"`
 	Scale     int  `json:"scale,omitempty"`
 	Array     bool `json:"array,omitempty"`
+	// Money is set if the numbers come from PostgreSQL's money: it is how many of the smallest coin make 1.
+	Money int64 `json:"money,omitempty"`
 }
 
 // Column is a published column.
@@ -88,12 +90,14 @@ type Column struct {
 	Key int `json:"key,omitempty"`
 	// Missing is the Avro field of rows written before the column was added; empty for NULL.
 	Missing []byte `json:"missing,omitempty"`
+	// Form is that of the source's text, in a column that holds text.
+	Form Form `json:"form,omitempty"`
 }
 
 // Equal does not tell nil lists from empty ones: a checkpoint turns the first into the second.
 func (c Column) Equal(other Column) bool {
 	return c.ID == other.ID && c.Name == other.Name && slices.Equal(c.Former, other.Former) && c.Type == other.Type &&
-		c.Nullable == other.Nullable && c.Key == other.Key && slices.Equal(c.Missing, other.Missing)
+		c.Nullable == other.Nullable && c.Key == other.Key && slices.Equal(c.Missing, other.Missing) && c.Form == other.Form
 }
 
 // Valid reports whether this release knows the type.
@@ -111,6 +115,9 @@ func (t Type) Holds(old Type) bool {
 	}
 	if t.Kind <= RawText {
 		old.Precision = t.Precision
+	}
+	if t.Money == 0 {
+		old.Money = 0
 	}
 	return t == old
 }
@@ -160,22 +167,23 @@ var builtin = map[uint32]Kind{
 
 // FromPostgres maps a base type and its modifier.
 func FromPostgres(oid uint32, modifier int32) Type {
-	const moneyOID = 790
 	spelled := Type{Kind: Text, Precision: Spelled}
 	switch {
-	case oid == pgtype.NumericOID && modifier < 4, slices.Contains([]uint32{pgtype.IntervalOID, pgtype.TimetzOID, pgtype.InetOID, pgtype.CIDROID, moneyOID}, oid):
+	case oid == pgtype.NumericOID && modifier < 4, slices.Contains([]uint32{pgtype.IntervalOID, pgtype.TimetzOID, pgtype.InetOID, pgtype.CIDROID, MoneyOID}, oid):
 		return spelled
 	case oid != pgtype.NumericOID:
 		return Type{Kind: builtin[oid]}
 	}
-	// The scale is 11 signed bits. It may be negative, or exceed the precision.
-	precision, scale := int((modifier-4)>>16), int(((modifier-4)&0x7ff)^1024)-1024
+	precision, scale := int((modifier-4)>>16), NumericScale(modifier)
 	t := Type{Kind: Decimal, Precision: max(precision-min(scale, 0), scale), Scale: max(scale, 0)}
 	if !t.Valid() {
 		return spelled
 	}
 	return t
 }
+
+// NumericScale reads the 11 signed bits of a numeric's modifier that hold its scale. It may be negative, or exceed the precision.
+func NumericScale(modifier int32) int { return int(((modifier-4)&0x7ff)^1024) - 1024 }
 
 var overrides = map[string]Kind{
 	"string": Text, "lowcardinality(string)": Label, "bool": Bool, "uuid": UUID,

@@ -154,7 +154,7 @@ func FuzzValue(f *testing.F) {
 		f.Add(uint8(c.Kind), uint8(c.Precision), uint8(c.Scale), c.Array, []byte(c.text))
 	}
 	f.Fuzz(func(t *testing.T, kind, precision, scale uint8, array bool, text []byte) {
-		typ := Type{Kind(kind), int(precision), int(scale), array}
+		typ := Type{Kind: Kind(kind), Precision: int(precision), Scale: int(scale), Array: array}
 		if !typ.Valid() {
 			return
 		}

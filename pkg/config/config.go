@@ -100,6 +100,8 @@ type Table struct {
 	Optional []ColumnName          `yaml:"optional_columns"`
 	Exclude  []ColumnName          `yaml:"exclude"`
 	Types    map[ColumnName]string `yaml:"types"`
+	// Only says that the rows of tables which inherit from this one are left out on purpose.
+	Only bool `yaml:"only"`
 
 	// ViewsExclude lists what the views of the table's rows exclude.
 	ViewsExclude []ColumnName `yaml:"-"`

@@ -3,8 +3,10 @@ package postgres
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -18,11 +20,15 @@ type Catalog struct {
 	// Now is the source's clock just before the reading.
 	Now event.Version
 	// Oldest is the first transaction that may not have ended by then.
-	Oldest      uint32
-	Version     int
-	Encoding    string
-	Role        string
-	Standbys    string
+	Oldest   uint32
+	Version  int
+	Encoding string
+	Role     string
+	Standbys string
+	// MoneyDigits is how many digits money has after the point, under the connection's lc_monetary.
+	MoneyDigits int
+	// Stale says that lc_monetary has been set for the role or the database since the connection was made.
+	Stale       bool
 	Publication *Publication
 	Types       map[uint32]Type
 	Relations   []Relation
@@ -42,7 +48,9 @@ type Relation struct {
 	// Owned, Reachable and HidesRows are about the connection's role.
 	Owned, Reachable, HidesRows bool
 	// Nested says that this is a partition of another relation in the Catalog.
-	Nested     bool
+	Nested bool
+	// Child names a table that inherits from this one, if there is any. Partitions do not count.
+	Child      string
 	PrimaryKey []string
 	// Constraint is the primary key's oid.
 	Constraint uint32
@@ -61,7 +69,9 @@ type Attribute struct {
 	Dimensions int
 	TypeName   string
 	NotNull    bool
-	Generated  string // "s" for stored, "v" for virtual
+	// Nondeterministic says that the column's collation takes some different texts for equal.
+	Nondeterministic bool
+	Generated        string // "s" for stored, "v" for virtual
 	// Written is the transaction that last changed the column's definition.
 	Written  string
 	Readable bool
@@ -89,6 +99,8 @@ type Leaf struct {
 
 // Type is a row of pg_type.
 type Type struct {
+	Name       string
+	Category   string
 	Base       uint32
 	Modifier   int32
 	Dimensions int
@@ -97,12 +109,14 @@ type Type struct {
 	Element    uint32
 	// Parts lists the types that this one is made of.
 	Parts []uint32
-	// Spelling lists what the text of stored values depends on: an enum's labels, a composite's fields.
+	// Spelling lists what the text of stored values depends on: an enum's labels, a composite's fields, money's locale.
 	Spelling []string
 }
 
 //go:embed catalog.sql
-var catalogSQL string
+var catalogTemplate string
+
+var catalogSQL = strings.Replace(catalogTemplate, "{monetary}", monetarySQL, 1)
 
 // ReadCatalog reads the configured tables, and the tables with the given oids under any name.
 func ReadCatalog(ctx context.Context, conn *pgx.Conn, c *config.Config, oids []uint32) (*Catalog, error) {
@@ -113,6 +127,10 @@ func ReadCatalog(ctx context.Context, conn *pgx.Conn, c *config.Config, oids []u
 	var catalog Catalog
 	if err := conn.QueryRow(ctx, catalogSQL, schemas, names, oids, c.Name).Scan(&catalog); err != nil {
 		return nil, fmt.Errorf("read PostgreSQL's catalog: %w", err)
+	}
+	if _, hasMoney := catalog.Types[column.MoneyOID]; hasMoney && catalog.Stale {
+		Close(conn) // or it would go on printing money otherwise than the connections that are made from now on
+		return nil, errors.New("lc_monetary has changed, which takes a new connection to PostgreSQL")
 	}
 	return &catalog, nil
 }

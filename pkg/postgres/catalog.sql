@@ -1,5 +1,5 @@
 -- One statement, so one snapshot. It calls nothing that locks a user's table.
--- $1, $2: schemas and names; $3: the oids that they last had; $4: the publication.
+-- $1, $2: schemas and names; $3: the oids that they last had; $4: the publication. catalog.go fills in the braces.
 WITH RECURSIVE roots AS (
     SELECT c.*, c.xmin::text AS written, n.nspname
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -31,6 +31,8 @@ SELECT json_build_object(
     'encoding', current_setting('server_encoding'),
     'role', current_user,
     'standbys', current_setting('synchronous_standby_names'),
+    'moneyDigits', scale(0::money::numeric),
+    'stale', current_setting('treeline.monetary', true) <> {monetary},
     'publication', (SELECT json_build_object(
         'oid', p.oid::int8, 'written', p.written, 'owned', pg_has_role(p.pubowner, 'USAGE'),
         'complete', p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate AND p.pubviaroot AND p.generated IS DISTINCT FROM 'n',
@@ -41,7 +43,7 @@ SELECT json_build_object(
             FROM pg_publication_rel m JOIN pg_class c ON c.oid = m.prrelid WHERE m.prpubid = p.oid)
     ) FROM publication p),
     'types', (SELECT json_object_agg(t.oid, json_build_object(
-        'base', t.typbasetype::int8, 'modifier', t.typtypmod, 'dimensions', t.typndims, 'enum', t.typtype = 'e',
+        'name', t.typname, 'category', t.typcategory::text, 'base', t.typbasetype::int8, 'modifier', t.typtypmod, 'dimensions', t.typndims, 'enum', t.typtype = 'e',
         'element', (SELECT e.oid::int8 FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid AND e.typdelim = ','),
         'labels', (SELECT json_object_agg(enumlabel, true) FROM pg_enum WHERE enumtypid = t.oid),
         'parts', ARRAY(
@@ -50,6 +52,7 @@ SELECT json_build_object(
             UNION ALL SELECT rngsubtype::int8 FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)),
         'spelling', ARRAY(
             SELECT oid || ':' || hashtextextended(enumlabel::text COLLATE "C", 0) FROM pg_enum WHERE enumtypid = t.oid
+            UNION ALL SELECT 'money:' || hashtextextended(ARRAY[1234567, -1234567]::money[]::text COLLATE "C", 0) WHERE t.oid = 'money'::regtype
             UNION ALL SELECT t.oid || ':' || string_agg(attnum || '/' || atttypid, ',' ORDER BY attnum)
             FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 HAVING count(*) > 0)
     )) FROM used u JOIN pg_type t ON t.oid = u.oid),
@@ -59,6 +62,9 @@ SELECT json_build_object(
         'owner', r.relowner::regrole::text, 'owned', pg_has_role(r.relowner, 'USAGE'),
         'reachable', has_schema_privilege(r.relnamespace, 'USAGE'), 'hidesRows', row_security_active(r.oid),
         'nested', EXISTS (SELECT FROM tree WHERE oid = r.oid AND root <> r.oid),
+        'child', (
+            SELECT format('%s.%I', c.relnamespace::regnamespace, c.relname) FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid
+            WHERE r.relkind = 'r' AND i.inhparent = r.oid AND c.relpersistence <> 't' ORDER BY c.oid LIMIT 1),
         'primaryKey', ARRAY(
             SELECT a.attname FROM pg_index i, unnest(i.indkey) WITH ORDINALITY AS k (attnum, n), pg_attribute a
             WHERE i.indrelid = r.oid AND i.indisprimary AND k.n <= i.indnkeyatts AND a.attrelid = r.oid AND a.attnum = k.attnum ORDER BY k.n),
@@ -69,6 +75,7 @@ SELECT json_build_object(
                 'number', a.attnum, 'name', a.attname, 'type', a.atttypid::int8, 'modifier', a.atttypmod, 'dimensions', a.attndims,
                 'typeName', format_type(a.atttypid, a.atttypmod), 'notNull', a.attnotnull, 'generated', a.attgenerated::text,
                 'written', a.xmin::text, 'readable', has_column_privilege(r.oid, a.attnum, 'SELECT'),
+                'nondeterministic', (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = a.attcollation),
                 'default', (SELECT oid::int8 FROM pg_attrdef WHERE adrelid = r.oid AND adnum = a.attnum))
             FROM pg_attribute a WHERE a.attrelid = r.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum),
         'leaves', ARRAY(

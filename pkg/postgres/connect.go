@@ -36,11 +36,18 @@ var pinned = map[string]string{
 	"jit":                "off",
 }
 
+// monetarySQL gives what ALTER ROLE and ALTER DATABASE have made of lc_monetary. That cannot be pinned: it tells what the stored amounts mean.
+const monetarySQL = `ARRAY(
+    SELECT setting FROM pg_db_role_setting, unnest(setconfig) AS setting
+    WHERE starts_with(setting, 'lc_monetary=') AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+        AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user)) ORDER BY setrole, setdatabase)::text`
+
 // afterConnect makes the settings that depend on the server. Without the
 // schemas of extensions' operators on the search path, comparing a key could disagree with its index's order.
 const afterConnect = `
 SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';
 SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE current_setting('server_encoding') = 'SQL_ASCII';
+SELECT set_config('treeline.monetary', ` + monetarySQL + `, false);
 SELECT set_config('search_path', concat_ws(',', nullif(current_setting('search_path'), ''), string_agg(DISTINCT opcnamespace::regnamespace::text, ',')), false)
 FROM pg_opclass WHERE opcnamespace <> 'pg_catalog'::regnamespace`
 

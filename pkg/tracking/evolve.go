@@ -112,6 +112,9 @@ func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
 	if err != nil {
 		return nil, err
 	}
+	if child := e.relation.Child; child != "" && !e.rules.Only {
+		return nil, fmt.Errorf("table %s inherits from table %s, and its rows would be missing there; add only: true to the entry of %[2]s to take just its own rows, and list the tables that inherit from it as well", child, e.Name)
+	}
 	if err := cmp.Or(e.checkList(e.rules, sightings), e.checkExcluded(e.rules, sightings)); err != nil {
 		return nil, err
 	}
@@ -126,12 +129,9 @@ func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
 			e.reload = e.reload || s.was.Column != 0 // so that compaction can remove the events that have it
 			continue
 		}
-		c := column.Column{Name: s.source.Name, Type: e.columnType(s), Nullable: !s.source.NotNull, Key: place}
-		if place > 0 && mayMerge(e.catalog, s.source, c.Type) {
-			return nil, fmt.Errorf("column %s is in the key of table %s, and the type given to it could make two keys alike; remove it from types", c.Name, e.Name)
-		}
-		if len(s.former()) > 0 {
-			c.Former = s.former()
+		c, err := e.column(s, place)
+		if err != nil {
+			return nil, err
 		}
 		e.replaced = e.replaced || s.replaces
 		if i := e.Schema.Index(s.was.Column); i >= 0 {
@@ -158,14 +158,29 @@ func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {
 	return columns, nil
 }
 
-func (e *evolution) columnType(s sighting) column.Type {
-	t := s.own
+// column describes a published column, with the given place in the key, as if it had no past but its names.
+func (e *evolution) column(s sighting, place int) (column.Column, error) {
+	c := column.Column{Name: s.source.Name, Type: s.own, Nullable: !s.source.NotNull, Key: place}
+	fits := true
 	for _, name := range slices.Sorted(maps.Keys(e.rules.Types)) {
 		if name.Matches(s.now.Names...) {
-			t, _ = column.ParseType(e.rules.Types[name]) // checked with the configuration
+			override, _ := column.ParseType(e.rules.Types[name]) // checked with the configuration
+			c.Type, fits = e.catalog.Override(s.source, override)
 		}
 	}
-	return t
+	if place > 0 && mayMerge(e.catalog, s.source, c.Type) {
+		return c, fmt.Errorf("column %s is in the key of table %s, and the type given to it could make two keys alike; remove it from types", c.Name, e.Name)
+	}
+	if !fits {
+		return c, fmt.Errorf("column %s of table %s is %s, and %s can hold no value of that; remove it from types, or give it String", c.Name, e.Name, s.source.TypeName, c.Type.ClickHouse(false))
+	}
+	if c.Type.Kind.IsText() {
+		c.Form = e.catalog.Form(s.source, c.Type.Array)
+	}
+	if len(s.former()) > 0 {
+		c.Former = s.former()
+	}
+	return c, nil
 }
 
 // mayMerge reports whether an override can give different values one form: by rounding them, or by reading '07' as it does '7'.
@@ -182,6 +197,9 @@ func mayMerge(catalog *postgres.Catalog, a postgres.Attribute, t column.Type) bo
 func (e *evolution) keep(c *column.Column, old column.Column, s sighting) {
 	// A column never stops being nullable: events from before SET NOT NULL may still be on their way.
 	c.ID, c.Nullable = old.ID, c.Nullable || old.Nullable
+	if old.Type.Money != 0 && c.Type.Money != 0 {
+		c.Type.Money = old.Type.Money // another lc_monetary changes no stored amount
+	}
 	if old.Type.Holds(c.Type) {
 		c.Type.Kind, c.Missing = old.Type.Kind, old.Missing
 	}
@@ -189,7 +207,7 @@ func (e *evolution) keep(c *column.Column, old column.Column, s sighting) {
 	// column. Other rewrites touch definitions too, but only ALTER TYPE creates the column's default anew.
 	converted := e.rewritten && s.now.Written != s.was.Written && (s.now.Default == 0 || s.now.Default != s.was.Default)
 	regenerated := s.source.Generated != "" && s.now.Default != s.was.Default
-	respelled := slices.ContainsFunc(s.was.Spelling, func(part string) bool {
+	respelled := c.Type.Money == 0 && slices.ContainsFunc(s.was.Spelling, func(part string) bool {
 		_, still := slices.BinarySearch(s.now.Spelling, part)
 		return !still
 	})

@@ -58,7 +58,7 @@ func TestEvolve(t *testing.T) {
 		"add a label":      {func(s *source) { s.types[enumOID] = postgres.Type{Enum: true, Spelling: []string{"1 open", "2 shut"}} }, "", same},
 		"rename a label":   {func(s *source) { s.types[enumOID] = postgres.Type{Enum: true, Spelling: []string{"1 opened"}} }, "reload", same},
 		"retype using":     {func(s *source) { s.alter("v"); s.rewrite() }, "reload", same},
-		"text to jsonb":    {func(s *source) { s.alter("v").Type = pgtype.JSONBOID }, "reload", same},
+		"text to jsonb":    {func(s *source) { s.alter("v").Type = pgtype.JSONBOID }, "revision reload", same},
 		"text to integer":  {func(s *source) { s.alter("v").Type = pgtype.Int4OID; s.rewrite() }, "epoch reload", same},
 		"widen the key":    {func(s *source) { s.alter("id").Type = pgtype.Int8OID; s.rewrite() }, "epoch reload", same},
 		"another key":      {func(s *source) { s.PrimaryKey, s.Leaves[0].Identity = []string{"v"}, []string{"v"} }, "epoch reload", same},

@@ -3,6 +3,7 @@
 package view
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -75,6 +76,7 @@ func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.S
 		Rows: v.Table, Namespaces: h.Table, ID: r.key(h.Table),
 		TraversalIDs: r.column(h.Table, h.TraversalIDs, true), Parent: r.column(h.Table, h.Parent, false), Prefix: r.column(h.Table, h.Prefix, false),
 	}
+	r.join(h.Table, cmp.Or(b.Parent, b.TraversalIDs), h.Table, b.ID, matchesByText)
 	path := column.Column{ID: pathID, Name: column.ViewPath, Type: column.Type{Kind: column.Text}}
 	if v.Name == config.PathsView {
 		b.Home, b.Columns = b.ID, []column.Column{path, {ID: b.ID.ID, Name: "id", Type: b.ID.Type, Key: 1}}
@@ -84,6 +86,10 @@ func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.S
 	b.Home = r.column(v.Table, v.Namespace, false)
 	if v.Via != nil {
 		b.Via = &Via{Table: v.Via.Table, ID: r.key(v.Via.Table), Namespace: r.column(v.Via.Table, v.Via.Namespace, false)}
+		r.join(v.Table, b.Home, v.Via.Table, b.Via.ID, matchesByText)
+		r.join(v.Via.Table, b.Via.Namespace, h.Table, b.ID, matchesByText)
+	} else {
+		r.join(v.Table, b.Home, h.Table, b.ID, matchesByText)
 	}
 	path.Key = 1
 	b.Columns = []column.Column{path}
@@ -104,6 +110,9 @@ func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.S
 		items := a.Value.Type
 		items.Array = true
 		b.Arrays, b.Columns = append(b.Arrays, a), append(b.Columns, column.Column{ID: firstArrayID - i, Name: name, Type: items})
+	}
+	for i := range b.Columns {
+		b.Columns[i].Type.Money, b.Columns[i].Form = 0, column.Plain // these concern the source's text, which a view's readers never meet
 	}
 	if err := column.CheckNames(b.Columns, column.ViewVersion, column.ViewDeleted); err != nil {
 		r.faults = append(r.faults, err)
@@ -176,12 +185,13 @@ func (r *resolver) key(table config.TableName) Ref {
 
 func (r *resolver) array(rows config.TableName, a config.Array) Array {
 	bound := Array{Table: a.Table, Parent: r.column(a.Table, a.Parent, false), Value: r.column(a.Table, a.Value, false), Key: r.key(rows)}
+	r.join(a.Table, bound.Parent, rows, bound.Key, matchesByText, convertsExactly)
 	for _, name := range slices.Sorted(maps.Keys(a.Where)) {
 		c := Condition{Column: r.find(a.Table, name), Value: column.Null}
-		if text := a.Where[name]; text != nil {
-			var fit column.Fit
-			if c.Value, fit = c.Column.Type.Append(nil, []byte(*text)); fit != column.Exact {
-				r.faults = append(r.faults, fmt.Errorf("column %s of table %s cannot equal %q; correct the value in where", name, a.Table, *text))
+		if text := a.Where[name]; text != nil && c.Column.ID != 0 {
+			var err error
+			if c.Value, err = condition(r.schemas[a.Table].Columns[c.Column.Index], *text); err != nil {
+				r.faults = append(r.faults, fmt.Errorf("column %s of table %s %w", name, a.Table, err))
 			}
 		}
 		bound.Where = append(bound.Where, c)
