@@ -84,7 +84,9 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		for _, name := range v.Exclude {
 			if !slices.Contains(tables[v.Table].Listed, name) && !slices.ContainsFunc(tables[v.Table].Attributes, func(a tracking.Attribute) bool { return name.Matches(a.Names...) }) {
 				err := fmt.Errorf("view %s: table %s has no column %s to exclude; correct the name, or remove it", v.Name, v.Table, name)
-				faults = append(faults, Fault{config.Invalid(err), len(stored) > 0}) // later it may be that of a dropped column
+				// A name that is new in the configuration is a typing error, and would be a leak. An older one may be a dropped column's.
+				was := stored[v.Table.String()]
+				faults = append(faults, Fault{config.Invalid(err), was != nil && (!was.ViewsKnown || slices.Contains(was.ViewsExclude, name))})
 			}
 		}
 	}

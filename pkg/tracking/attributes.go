@@ -182,6 +182,7 @@ func (t *Table) accept(rules config.Table, sightings []sighting) error {
 		return config.Invalid(errors.Join(faults...))
 	}
 	t.Accepted, t.Listed = names, rules.Columns
+	t.ViewsExclude, t.ViewsKnown = rules.ViewsExclude, true
 	return nil
 }
 

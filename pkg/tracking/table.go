@@ -35,6 +35,9 @@ type Table struct {
 	Listed []config.ColumnName `json:"listed,omitempty"`
 	// Accepted is the configuration's column names that once named a column, and so are not typing errors.
 	Accepted []config.ColumnName `json:"accepted,omitempty"`
+	// ViewsExclude is what the table's views excluded when the configuration was last applied. Older checkpoints do not say, and lack ViewsKnown.
+	ViewsExclude []config.ColumnName `json:"views_exclude,omitempty"`
+	ViewsKnown   bool                `json:"views_known"`
 
 	Load Load `json:"load"`
 	// NewLeaves are partitions whose rows are still to be read.

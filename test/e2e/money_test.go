@@ -55,7 +55,7 @@ func TestMoneyInOtherLocales(t *testing.T) {
 		p := newPipelineOn(t, server, "")
 		all(monetary("de_DE"), sql(priced.before))(p)
 		p.configure(priced.settings)
-		all(start("run"), wait, priced.compare, monetary("ar_KW"), sql("INSERT INTO t SELECT 2, price * -1, prices FROM t"), wait,
+		all(start("run"), wait, priced.compare, monetary("ar_KW"), sql("INSERT INTO t SELECT 2, price * -1, prices, fee FROM t"), wait,
 			chIs(amounts, "-1234.56 [-0.05,NULL,1000]; 1234.56 [-0.05,NULL,1000]"), feeAsPrinted, succeeds("verify"), succeeds("status"))(p)
 	})
 	t.Run("three digits, and a default", func(t *testing.T) {

@@ -100,3 +100,20 @@ hierarchy: {table: groups, parent: parent, views: [{name: items, table: t, names
 		},
 	}
 }
+
+func TestViewExcludes(t *testing.T) {
+	settings := func(name string) string {
+		return "tables: [{name: t}]\nhierarchy: {table: t, parent: up, views: [{name: items, table: t, namespace: id, exclude: [" + name + "]}]}"
+	}
+	runScenarios(t, []scenario{{
+		name: "a dropped column may stay there, and a typing error may not", before: "ALTER TABLE t ADD up int, ADD note text", settings: settings("note"),
+		steps: []step{
+			sql("ALTER TABLE t DROP note"), stopped(), wait,
+			stopped(func(p *pipeline) {
+				p.configure(settings("vv"))
+				p.expect(2, "producer", "no column vv to exclude")
+				p.configure(settings("v"))
+			}),
+		},
+	}})
+}
