@@ -60,8 +60,27 @@ var allFaults = []fault{
 		c.idle(9 * time.Second)
 		c.must(servers.Kafka.Thaw())
 	}},
-	{"reload", beginning("snapshot", "t", "links", "namespaces")},
-	{"replay", beginning("replay", "t", "ticks", "items", "ticked")},
+	{"reload", beginning("snapshot", "t", "links", "namespaces", "docs", "grants")},
+	{"replay", beginning("replay", "t", "ticks", "items", "ticked", "grants", "shown_docs")},
+	{"let a backlog gather", func(c *campaign) {
+		c.stop("producer")
+		for range 2 {
+			c.idle(2 * time.Second)
+			c.in(application, "TRUNCATE filler; INSERT INTO filler SELECT FROM generate_series(1, 100000)")
+		}
+		c.idle(2 * time.Second)
+		c.start("producer")
+	}},
+	{"refuse the inserts of the rule's table", func(c *campaign) {
+		alter := func(clause string) { // ClickHouse may have just come back
+			c.until(clause, func() bool {
+				return c.clickhouse.Exec(c.Context(), c.expand("ALTER TABLE {name}.siphon_grants "+clause)) == nil
+			})
+		}
+		alter("ADD CONSTRAINT IF NOT EXISTS refusal CHECK id < 0")
+		c.idle(6 * time.Second)
+		alter("DROP CONSTRAINT IF EXISTS refusal")
+	}},
 	{"crash Kafka", func(c *campaign) { c.crash(servers.Kafka) }},
 	{"crash ClickHouse", func(c *campaign) { c.crashed = true; c.crash(servers.ClickHouse) }},
 	{"crash PostgreSQL", func(c *campaign) {

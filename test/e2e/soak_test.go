@@ -19,6 +19,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 
 	pb "treeline/schemas/treeline/v1"
 )
@@ -30,15 +31,17 @@ const (
 		CREATE TABLE namespaces (id int PRIMARY KEY, parent int); INSERT INTO namespaces VALUES (1, NULL), (10, 1), (20, 1), (100, 10);
 		CREATE TABLE t (id int PRIMARY KEY, token text DEFAULT '` + secret + `', home int DEFAULT 100); INSERT INTO t VALUES (0);
 		CREATE TABLE ticks (id serial PRIMARY KEY, home int, twice int GENERATED ALWAYS AS (2 * id) STORED); INSERT INTO ticks SELECT generate_series(-2000, -1), 100;
-		CREATE TABLE links (id serial PRIMARY KEY, tick int, label int)`
+		CREATE TABLE links (id serial PRIMARY KEY, tick int, label int);` + secretsSchema
 	soakSettings = `
-tables: [{name: t, exclude: [token]}, {name: namespaces}, {name: ticks}, {name: links}]
+tables: [{name: t, exclude: [token]}, {name: namespaces}, {name: ticks}, {name: links}, ` + secretsTables + `]
 hierarchy:
   table: namespaces
   parent: parent
   views:
     - {name: items, table: t, namespace: home}
-    - {name: ticked, table: ticks, namespace: home, arrays: {labels: {table: links, parent: tick, value: label}}}`
+    - {name: ticked, table: ticks, namespace: home, arrays: {labels: {table: links, parent: tick, value: label}}}
+    - {name: shown_docs, table: docs, ` + secretsView + `}
+    - {name: shown_notes, table: notes, ` + secretsView + `}`
 	faultsPerRound = 5
 )
 
@@ -47,15 +50,18 @@ type campaign struct {
 	*pipeline
 	random *rand.Rand
 	mixer  *mixer
+	author *author
+	// answers counts those that the oracle has checked.
+	answers int
 	// writing is held for each of the application's transactions. Whoever takes it knows that none is in doubt.
 	writing sync.Mutex
 	proxy   *faultyProxy
 	// commands are the reloads and replays that this round has begun.
 	commands []*exec.Cmd
-	// crashed says that ClickHouse has in this round, which excuses an audit. audit is its last error.
-	crashed bool
-	audit   string
-	backup  string
+	// crashed says that ClickHouse has in this round, which excuses an audit. miscount is its last error.
+	crashed  bool
+	miscount string
+	backup   string
 }
 
 // TestSoak disturbs everything under a random workload, and checks the promises after every few faults.
@@ -76,7 +82,8 @@ func TestSoak(t *testing.T) {
 			if err != nil {
 				t.Fatalf("SOAK_SEEDS: %v", err)
 			}
-			c := &campaign{pipeline: newPipeline(t, ""), random: rand.New(rand.NewPCG(seed, 0)), mixer: &mixer{Rand: rand.New(rand.NewPCG(seed, 1)), secret: "token"}, audit: "0 missing, 0 repeated"}
+			c := &campaign{pipeline: newPipeline(t, ""), random: rand.New(rand.NewPCG(seed, 0)), mixer: &mixer{Rand: rand.New(rand.NewPCG(seed, 1)), secret: "token"}, miscount: "0 missing, 0 repeated"}
+			c.author = &author{Rand: rand.New(rand.NewPCG(seed, 2)), oracle: newOracle()}
 			t.Cleanup(c.postMortem)
 			c.begin()
 			var deck []fault
@@ -90,7 +97,10 @@ func TestSoak(t *testing.T) {
 				deck = deck[faultsPerRound:]
 			}
 			secretStaysHome(c.pipeline)
-			t.Logf("no violation in %d faults; Kafka left %d transactions without markers", faults, strings.Count(c.logs(), "without its markers"))
+			if c.answers == 0 {
+				t.Fatal("the viewers never got an answer")
+			}
+			t.Logf("no violation in %d faults and %d answers; Kafka left %d transactions without markers", faults, c.answers, strings.Count(c.logs(), "without its markers"))
 		})
 	}
 }
@@ -98,8 +108,9 @@ func TestSoak(t *testing.T) {
 func (c *campaign) begin() {
 	c.in(application, soakSchema)
 	c.proxy = c.proxyClickHouse()
-	c.configure(soakSettings)
+	c.configure(fmt.Sprint("max_row_bytes: ", maxDocBytes, soakSettings))
 	all(start("producer", "enricher", "consumer", "api"), wait, audited("siphon_ticks", "id"))(c.pipeline)
+	c.auditSecrets()
 }
 
 // postMortem adds to a failure what a stall cannot be explained without: each stage's standing, open transactions and goroutines.
@@ -126,8 +137,8 @@ func (c *campaign) postMortem() {
 
 func (c *campaign) round(faults []fault) {
 	c.crashed = false
-	c.under(c.read(), func(p *pipeline) {
-		p.under(c.work, func(*pipeline) {
+	c.under(together(c.read(), c.view()), func(p *pipeline) {
+		p.under(together(c.work, c.keepSecrets), func(*pipeline) {
 			for _, f := range faults {
 				c.idle(1500 * time.Millisecond)
 				c.Log(f.name)
@@ -144,23 +155,52 @@ func (c *campaign) round(faults []fault) {
 
 func (c *campaign) idle(upTo time.Duration) { time.Sleep(time.Duration(c.random.Int64N(int64(upTo)))) }
 
-// work is the application. Promise 4: none of its statements fails or hangs.
-func (c *campaign) work(stop context.Context) error {
-	var conn *pgx.Conn
-	ctx := context.WithoutCancel(stop)
-	transact := func(sql string) (err error) {
-		c.writing.Lock()
-		defer c.writing.Unlock()
-		if conn == nil || conn.Ping(ctx) != nil {
-			if conn, err = pgx.Connect(ctx, c.url(c.name, c.name)+"?statement_timeout=2min"); err != nil {
-				return err
-			}
+func together(loads ...func(context.Context) error) func(context.Context) error {
+	return func(stop context.Context) error {
+		var group errgroup.Group
+		for _, load := range loads {
+			group.Go(func() error { return load(stop) })
 		}
-		if _, err := conn.Exec(ctx, sql); err != nil {
-			return errors.Join(fmt.Errorf("the application's %s: %w", sql, err), conn.Close(ctx))
+		return group.Wait()
+	}
+}
+
+// writer is a session of the application. Promise 4: none of its statements fails or hangs.
+type writer struct {
+	campaign *campaign
+	ctx      context.Context
+	conn     *pgx.Conn
+}
+
+func (c *campaign) writer(ctx context.Context) *writer {
+	return &writer{campaign: c, ctx: context.WithoutCancel(ctx)}
+}
+
+func (w *writer) transact(sql string) (err error) {
+	c := w.campaign
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if w.conn == nil || w.conn.Ping(w.ctx) != nil {
+		if w.conn, err = pgx.Connect(w.ctx, c.url(c.name, c.name)+"?statement_timeout=2min"); err != nil {
+			return err
 		}
+	}
+	if _, err := w.conn.Exec(w.ctx, sql); err != nil {
+		return errors.Join(fmt.Errorf("the application's %s: %w", sql, err), w.close())
+	}
+	return nil
+}
+
+func (w *writer) close() error {
+	if w.conn == nil {
 		return nil
 	}
+	return w.conn.Close(w.ctx)
+}
+
+// work is the application's ticks, links, moves and migrations.
+func (c *campaign) work(stop context.Context) error {
+	session := c.writer(stop)
 	for m := c.mixer; ; time.Sleep(time.Duration(m.IntN(50)) * time.Millisecond) {
 		sql := "INSERT INTO ticks (home) VALUES (20), (100); "
 		switch n := m.IntN(100); {
@@ -175,11 +215,11 @@ func (c *campaign) work(stop context.Context) error {
 		case n < 70:
 			sql += m.change()
 		}
-		if err := transact(sql); err != nil {
+		if err := session.transact(sql); err != nil {
 			return err
 		}
 		if stop.Err() != nil {
-			return conn.Close(ctx)
+			return session.close()
 		}
 	}
 }
@@ -213,18 +253,24 @@ func (c *campaign) check() {
 
 	// Promise 1.
 	const path = "CASE home WHEN 100 THEN '1/' || (SELECT parent FROM namespaces WHERE id = 100) || '/100/' ELSE '1/20/' END AS traversal_path"
-	all(withoutSecret, tables("ticks", "links", "namespaces"))(c.pipeline)
+	all(withoutSecret, tables("ticks", "links", "namespaces", "notes", "grants", "watchers"))(c.pipeline)
+	for table, columns := range map[string]string{"docs": "id, rev, home, confidential, body, weight", "notes": "*"} {
+		c.equal("shown_"+table, "SELECT "+columns+", ARRAY(SELECT user_id FROM watchers WHERE doc = id ORDER BY 1) AS watcher_ids, "+path+" FROM "+table)
+	}
 	c.equal("items", "SELECT *, "+path+" FROM t", c.secretColumns()...)
 	c.equal("ticked", "SELECT t.*, coalesce(labels, '{}') AS labels, "+path+" FROM ticks t LEFT JOIN (SELECT tick, array_agg(DISTINCT label) AS labels FROM links GROUP BY 1) l ON tick = t.id")
 
 	// Promise 2.
 	audit := c.chValue("SELECT concat(" + c.pgValue("SELECT count(*) FROM ticks WHERE id > 0") + " - uniqExact(id), ' missing, ', count() - uniqExact(id), ' repeated') FROM {name}.audit_siphon_ticks")
-	if audit != c.audit && !c.crashed {
-		c.Fatalf("the audit has %s; before this round, %s", audit, c.audit)
-	} else if audit != c.audit {
+	if audit != c.miscount && !c.crashed {
+		c.Fatalf("the audit has %s; before this round, %s", audit, c.miscount)
+	} else if audit != c.miscount {
 		c.Logf("after the crash the audit has %s", audit)
 	}
-	c.audit = audit
+	c.miscount = audit
+
+	// Promise 8. The viewers have checked it, and promise 9, all along.
+	c.checkSecrets()
 
 	// Promises 4, 5 and 7. Promise 6 is checked at the end.
 	untilPG("SELECT confirmed_flush_lsn > '" + written + "'" + slotOf)(c.pipeline)
