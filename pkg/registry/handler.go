@@ -26,7 +26,7 @@ func (r *Registry) Handle(mux *http.ServeMux) {
 			switch text, err := r.store.get(request.Context(), event.SchemaID(id)); {
 			case err == nil:
 				status, body = http.StatusOK, reply{Schema: text}
-			case !errors.Is(err, event.ErrUnknownSchema):
+			case !errors.Is(err, event.ErrUnknownSchema) && !errors.Is(err, errNotYet):
 				status, body = http.StatusInternalServerError, reply{ErrorCode: 50001, Message: "The schemas cannot be read now"}
 			}
 		}

@@ -4,8 +4,10 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/linkedin/goavro/v2"
 
@@ -14,7 +16,7 @@ import (
 	"treeline/pkg/kafka"
 )
 
-// store keeps schemas as text. get returns event.ErrUnknownSchema for an id that it lacks.
+// store keeps schemas as text. get returns event.ErrUnknownSchema for an id that it lacks, or errNotYet if it may get it.
 type store interface {
 	put(ctx context.Context, subject, text string) (event.SchemaID, error)
 	get(ctx context.Context, id event.SchemaID) (string, error)
@@ -25,11 +27,12 @@ type Registry struct {
 	store  store
 	mu     sync.Mutex
 	parsed map[event.SchemaID]*event.Schema
+	absent map[event.SchemaID]absence
 }
 
 // New returns the registry that the configuration asks for.
 func New(c *config.Config, cluster *kafka.Cluster) (*Registry, error) {
-	r := &Registry{store: &topicStore{cluster: cluster, topic: c.SchemaTopic()}, parsed: map[event.SchemaID]*event.Schema{}}
+	r := &Registry{store: &topicStore{cluster: cluster, topic: c.SchemaTopic()}, parsed: map[event.SchemaID]*event.Schema{}, absent: map[event.SchemaID]absence{}}
 	if c.Kafka.SchemaRegistry == "" {
 		return r, nil
 	}
@@ -64,8 +67,31 @@ func (r *Registry) Topics(ctx context.Context) ([]kafka.Topic, error) {
 	return []kafka.Topic{topics[s.topic]}, err
 }
 
-// Schema returns the schema with the given id.
+// Schema returns the schema with an id that a record bears. For as long as the registry may
+// merely lag, it fails with another error than event.ErrUnknownSchema, so that the reader tries again.
 func (r *Registry) Schema(ctx context.Context, id event.SchemaID) (*event.Schema, error) {
+	s, err := r.fetch(ctx, id)
+	if !errors.Is(err, errNotYet) {
+		return s, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	a := r.absent[id]
+	err = a.extend(time.Now())
+	r.absent[id] = a
+	return nil, fmt.Errorf("read schema %d: %w", id, err)
+}
+
+// Lookup is Schema for an id that the registry may never have had. It takes the first answer as final.
+func (r *Registry) Lookup(ctx context.Context, id event.SchemaID) (*event.Schema, error) {
+	s, err := r.fetch(ctx, id)
+	if errors.Is(err, errNotYet) {
+		return nil, event.ErrUnknownSchema
+	}
+	return s, err
+}
+
+func (r *Registry) fetch(ctx context.Context, id event.SchemaID) (*event.Schema, error) {
 	r.mu.Lock()
 	s := r.parsed[id]
 	r.mu.Unlock()

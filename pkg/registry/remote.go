@@ -59,7 +59,7 @@ func (s remoteStore) get(ctx context.Context, id event.SchemaID) (string, error)
 	schema, err := s.client.SchemaByID(ctx, int(id))
 	// A bare 404 could be a proxy's, and must not make a reader give records up.
 	if refusal, ok := errors.AsType[*sr.ResponseError](err); ok && refusal.ErrorCode == schemaNotFound {
-		return "", event.ErrUnknownSchema
+		return "", errNotYet
 	}
 	return schema.Schema, explain(err)
 }

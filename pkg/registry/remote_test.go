@@ -55,7 +55,7 @@ func TestRemoteStore(t *testing.T) {
 		if got, err := reader.Schema(t.Context(), ids[1]); err != nil || !reflect.DeepEqual(got, prices(4)) {
 			t.Errorf("got %+v, %v", got, err)
 		}
-		if _, err := reader.Schema(t.Context(), 99); !errors.Is(err, event.ErrUnknownSchema) {
+		if _, err := reader.Lookup(t.Context(), 99); !errors.Is(err, event.ErrUnknownSchema) {
 			t.Errorf("an unknown id gives %v", err)
 		}
 	}
@@ -64,7 +64,7 @@ func TestRemoteStore(t *testing.T) {
 func TestBare404IsNotAnUnknownSchema(t *testing.T) {
 	proxy := httptest.NewServer(http.NotFoundHandler())
 	defer proxy.Close()
-	if _, err := remote(t, proxy.URL).Schema(t.Context(), 1); err == nil || errors.Is(err, event.ErrUnknownSchema) {
+	if _, err := remote(t, proxy.URL).Lookup(t.Context(), 1); err == nil || errors.Is(err, event.ErrUnknownSchema) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -72,6 +72,9 @@ func (s *topicStore) get(ctx context.Context, id event.SchemaID) (string, error)
 			return "", err
 		}
 	}
+	if len(s.texts) == 0 { // this broker has yet to learn of the topic, or the producer is about to fill it again
+		return "", errNotYet
+	}
 	if s.texts[key(id)] == nil {
 		return "", event.ErrUnknownSchema
 	}
