@@ -178,3 +178,32 @@ func (m *Member) Committed(ctx context.Context, topic Topic) ([]Offset, error) {
 	}
 	return offsets, nil
 }
+
+// Group is a group as it looks from outside.
+type Group struct {
+	Members int
+	// Offsets gives the sum of the committed offsets of each topic that exists, by its id.
+	Offsets map[string]int64
+}
+
+// DescribeGroup does not join the group. One that does not exist is empty.
+func (c *Cluster) DescribeGroup(ctx context.Context, name string) (Group, error) {
+	fetched, err := c.Admin.FetchOffsets(ctx, name)
+	if errors.Is(err, kerr.GroupIDNotFound) || err == nil && len(fetched) == 0 {
+		return Group{}, nil
+	} else if err != nil {
+		return Group{}, fmt.Errorf("read the offsets of group %s: %w", name, explain(err))
+	}
+	described, err := c.Admin.DescribeGroups(ctx, name)
+	if err != nil {
+		return Group{}, fmt.Errorf("describe group %s: %w", name, explain(err))
+	}
+	topics, err := c.Describe(ctx, slices.Collect(maps.Keys(fetched))...)
+	g := Group{Members: len(described[name].Members), Offsets: map[string]int64{}}
+	for _, topic := range topics {
+		for _, o := range fetched[topic.Name] {
+			g.Offsets[topic.ID] += max(o.At, 0)
+		}
+	}
+	return g, err
+}

@@ -38,7 +38,9 @@ const (
 func (c *Cluster) maxBatchBytes() int { return c.config.MaxRowBytes + 4<<20 }
 
 func (c *Cluster) settings(layout Layout) (partitions int32, settings map[string]*string) {
-	settings = map[string]*string{"cleanup.policy": new("compact"), "max.message.bytes": new(strconv.Itoa(c.maxBatchBytes()))}
+	settings = map[string]*string{
+		"cleanup.policy": new("compact"), "delete.retention.ms": new(strconv.Itoa(tombstoneLife)), "max.message.bytes": new(strconv.Itoa(c.maxBatchBytes())),
+	}
 	switch layout {
 	case Data:
 		return c.config.Kafka.Partitions, settings
@@ -110,7 +112,11 @@ func (c *Cluster) Ensure(ctx context.Context, layout Layout, names ...string) (m
 		if missing == nil {
 			return topics, nil
 		}
-		created, err := c.Admin.CreateTopics(ctx, partitions, c.config.Kafka.ReplicationFactor, settings, missing...)
+		copies, err := c.durability(ctx, missing[0], settings)
+		if err != nil {
+			return nil, err
+		}
+		created, err := c.Admin.CreateTopics(ctx, partitions, copies, settings, missing...)
 		if err != nil {
 			return nil, c.unreachable(err)
 		}
