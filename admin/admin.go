@@ -9,6 +9,7 @@ import (
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
+	"treeline/pkg/identity"
 	"treeline/pkg/kafka"
 	"treeline/pkg/postgres"
 	"treeline/pkg/service"
@@ -16,10 +17,11 @@ import (
 
 // Admin is the commands' configuration and shared connections.
 type Admin struct {
-	Config *config.Config
-	Kafka  *kafka.Cluster
-	Board  *control.Board
-	Out    io.Writer
+	Config   *config.Config
+	Kafka    *kafka.Cluster
+	Board    *control.Board
+	Identity *identity.Guard
+	Out      io.Writer
 }
 
 const pollEvery = 100 * time.Millisecond

@@ -13,6 +13,7 @@ import (
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
+	"treeline/pkg/identity"
 	"treeline/pkg/postgres"
 	"treeline/pkg/preflight"
 	"treeline/pkg/registry"
@@ -22,17 +23,21 @@ import (
 
 // Check changes nothing. It prints every fault that it finds, with the remedy, and fails if there is one.
 func (a Admin) Check(ctx context.Context) error {
+	if err := a.Identity.Check(ctx, identity.All...); err != nil {
+		return err // the other faults would be another pipeline's, and their remedies would harm it
+	}
 	checkpoint, err := control.FetchCheckpoint(ctx, a.Config, a.Kafka)
 	if err != nil {
 		checkpoint = &control.Checkpoint{}
 	}
 	source, advice := a.checkPostgres(ctx, checkpoint)
+	brokers, note := a.checkKafka(ctx, checkpoint, err)
 	var report strings.Builder
 	count := 0
 	for _, system := range []struct {
 		name   string
 		faults []error
-	}{{"PostgreSQL", source}, {"Kafka", a.checkKafka(ctx, checkpoint, err)}, {"ClickHouse", a.checkClickHouse(ctx)}} {
+	}{{"PostgreSQL", source}, {"Kafka", brokers}, {"ClickHouse", a.checkClickHouse(ctx)}} {
 		if count += len(system.faults); system.faults == nil {
 			report.WriteString(system.name + ": ok\n")
 		}
@@ -40,7 +45,7 @@ func (a Admin) Check(ctx context.Context) error {
 			report.WriteString(system.name + ": " + fault.Error() + "\n")
 		}
 	}
-	if _, err := fmt.Fprint(a.Out, report.String(), advice); err != nil || count == 0 {
+	if _, err := fmt.Fprint(a.Out, report.String(), note, advice); err != nil || count == 0 {
 		return err
 	}
 	return fmt.Errorf("faults found: %d", count)
@@ -115,14 +120,15 @@ func (a Admin) leastPrivilege(ctx context.Context, conn *pgx.Conn, checkpoint *c
 		postgres.Handover(catalog.Repairs(a.Config.Name, wanted), a.Config.Name, a.Config.Name) + "\n", nil
 }
 
-func (a Admin) checkKafka(ctx context.Context, checkpoint *control.Checkpoint, unreadable error) (faults []error) {
+func (a Admin) checkKafka(ctx context.Context, checkpoint *control.Checkpoint, unreadable error) (faults []error, note string) {
 	if unreadable != nil {
-		return []error{unreadable}
+		return []error{unreadable}, ""
 	}
 	brokers, err := a.Kafka.Admin.BrokerMetadata(ctx)
 	if err != nil {
-		return []error{err}
+		return []error{err}, ""
 	}
+	faults, note = a.checkTopics(ctx)
 	if factor := a.Config.Kafka.ReplicationFactor; int(factor) > len(brokers.Brokers) {
 		faults = append(faults, fmt.Errorf("kafka.replication_factor is %d, but there are %d brokers; lower it", factor, len(brokers.Brokers)))
 	}
@@ -136,13 +142,39 @@ func (a Admin) checkKafka(ctx context.Context, checkpoint *control.Checkpoint, u
 		}
 		topics, err := a.Kafka.Describe(ctx, target.Topic)
 		if err != nil {
-			return append(faults, err)
+			return append(faults, err), note
 		}
 		if t.TopicLost || topics[target.Topic].ID != t.TopicID {
 			faults = append(faults, control.GapReport("topic "+target.Topic+" was deleted", t.Name, 0))
 		}
 	}
-	return faults
+	return faults, note
+}
+
+// checkTopics judges the settings of the topics that exist. The note names those whose settings it may not read.
+func (a Admin) checkTopics(ctx context.Context) (faults []error, note string) {
+	c := a.Config
+	names := []string{c.CheckpointTopic(), c.DeadLetterTopic(), c.SchemaTopic(), c.ControlTopic()}
+	for _, t := range c.Targets() {
+		names = append(names, t.Topic)
+	}
+	for _, v := range c.Views {
+		names = append(names, c.ChangelogTopic(v.Name))
+	}
+	audit, err := a.Kafka.Audit(ctx, names...)
+	if err != nil {
+		return []error{err}, ""
+	}
+	for _, flaw := range audit.Flaws {
+		faults = append(faults, flaw)
+	}
+	if err := audit.ThinError(); err != nil {
+		faults = append(faults, err)
+	}
+	if audit.Hidden != nil {
+		note = fmt.Sprintf("note: the settings of %d topics were not checked; give this Kafka user DescribeConfigs on %s.*\n", len(audit.Hidden), c.Name)
+	}
+	return faults, note
 }
 
 // checkRegistry asks for a schema that no registry has, which takes a connection and a login.
@@ -154,7 +186,7 @@ func (a Admin) checkRegistry(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := schemas.Schema(ctx, math.MaxInt32); err != nil && !errors.Is(err, event.ErrUnknownSchema) {
+	if _, err := schemas.Lookup(ctx, math.MaxInt32); err != nil && !errors.Is(err, event.ErrUnknownSchema) {
 		return fmt.Errorf("try kafka.schema_registry: %w", err)
 	}
 	return nil

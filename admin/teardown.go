@@ -8,19 +8,23 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
+	"treeline/pkg/identity"
 	"treeline/pkg/postgres"
 	"treeline/pkg/service"
+	"treeline/pkg/warehouse"
 )
 
 // Teardown removes the slot, the publication, the topics and the groups. It reads a confirmation from
 // answers, unless that is nil. The slot goes first, and even if Kafka is down: left behind, it fills the source's disk.
-func (a Admin) Teardown(ctx context.Context, answers io.Reader) error {
+// Topics that were filled from another database are refused, unless force is set and their producer has stopped.
+func (a Admin) Teardown(ctx context.Context, answers io.Reader, force bool) error {
 	name := a.Config.Name
 	if answers != nil {
 		_, _ = fmt.Fprintf(a.Out, "This removes the replication slot, the publication and the Kafka topics of %s. ClickHouse keeps its tables.\nType yes to go on: ", name)
@@ -36,6 +40,10 @@ func (a Admin) Teardown(ctx context.Context, answers io.Reader) error {
 	defer postgres.Close(conn)
 	if err := a.keepProducerOut(ctx, conn); err != nil {
 		return err
+	}
+	unchecked := a.Identity.CheckTeardown(ctx, conn, force)
+	if identity.IsRefusal(unchecked) {
+		return fmt.Errorf("nothing was removed: %w", unchecked)
 	}
 	server, err := postgres.ReadServer(ctx, conn, name)
 	if err != nil {
@@ -55,6 +63,9 @@ func (a Admin) Teardown(ctx context.Context, answers io.Reader) error {
 			_, _ = fmt.Fprintln(a.Out, "removed publication", name)
 		}
 	}
+	if unchecked != nil {
+		return errors.Join(append(faults, fmt.Errorf("the topics remain; run teardown again: %w", unchecked))...)
+	}
 	return errors.Join(append(faults, a.removeTopics(ctx))...)
 }
 
@@ -72,12 +83,32 @@ func (a Admin) keepProducerOut(ctx context.Context, conn *pgx.Conn) error {
 	return errors.New("the producer is running, so nothing was removed; stop the services first")
 }
 
+// disownTables lets the next pipeline of this name have the ClickHouse tables, whatever its database.
+func (a Admin) disownTables(ctx context.Context, source string) error {
+	if err := a.Config.Need(config.ClickHouseSystem); err != nil {
+		return err
+	}
+	db, err := warehouse.Open(a.Config)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return db.Disown(ctx, source)
+}
+
 // removeTopics goes by what the pipeline is known to have made, since others' topics may share its prefix.
 func (a Admin) removeTopics(ctx context.Context) error {
 	c := a.Config
 	checkpoint, err := control.FetchCheckpoint(ctx, a.Config, a.Kafka)
 	if err != nil {
 		return fmt.Errorf("the topics remain; run teardown again: %w", err)
+	}
+	if checkpoint.Position != nil {
+		if err := a.disownTables(ctx, checkpoint.Position.System); err != nil {
+			_, _ = fmt.Fprintf(a.Out, "note: to fill the ClickHouse tables from another database, drop them first; they could not be set free: %v\n", err)
+		}
 	}
 	existing, err := a.Kafka.Describe(ctx)
 	if err != nil {

@@ -54,7 +54,8 @@ func (l layout) position(i int) string {
 	return " AFTER " + warehouse.Quote(l.fields[i-1].Name)
 }
 
-const renameColumn = "RENAME COLUMN "
+// These start the clauses that are treated apart.
+const renameColumn, modifyComment, update = "RENAME COLUMN ", "MODIFY COMMENT ", "UPDATE "
 
 func rename(from, to string) string {
 	return renameColumn + warehouse.Quote(from) + " TO " + warehouse.Quote(to)
@@ -83,6 +84,6 @@ func (l layout) inexactUpdate(existing map[string]field) string {
 	if from == nil {
 		return ""
 	}
-	return fmt.Sprintf("UPDATE %[1]s = mapFilter((_k, _v) -> _k != '', mapApply((_k, _v) -> (transform(_k, [%[2]s], [%[3]s], _k), _v), %[1]s)) WHERE hasAny(mapKeys(%[1]s), [%[2]s])",
+	return fmt.Sprintf(update+"%[1]s = mapFilter((_k, _v) -> _k != '', mapApply((_k, _v) -> (transform(_k, [%[2]s], [%[3]s], _k), _v), %[1]s)) WHERE hasAny(mapKeys(%[1]s), [%[2]s])",
 		column.Inexact, strings.Join(from, ", "), strings.Join(to, ", "))
 }

@@ -12,6 +12,7 @@ import (
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
+	"treeline/pkg/identity"
 	"treeline/pkg/kafka"
 	"treeline/pkg/service"
 	"treeline/pkg/stage"
@@ -24,12 +25,12 @@ type Service stage.Env
 // shared is what all of a process's sinks have in common.
 type shared struct {
 	Service
-	// database is the configured one. On a cluster it has the Distributed tables.
-	database string
-	ledgers  []*ledger // one for each shard
-	memory   *semaphore.Weighted
-	free     int // each batch's part of freeBytes
-	replays  *replayRequests
+	// warehouse has the configured database. On a cluster that has the Distributed tables.
+	warehouse *warehouse.DB
+	ledgers   []*ledger // one for each shard
+	memory    *semaphore.Weighted
+	free      int // each batch's part of freeBytes
+	replays   *replayRequests
 }
 
 // Run fills this process's share of the tables until ctx ends, or until a fault that only an operator can mend.
@@ -51,10 +52,16 @@ func (s Service) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		c := shared{Service: s, database: db.Database, memory: semaphore.NewWeighted(sharedBytes), replays: &replayRequests{board: s.Board}}
+		if err := s.Identity.AwaitGroup(ctx, s.Log, db); err != nil {
+			return err
+		}
+		if err := s.Identity.Check(ctx, identity.Database, identity.Tables); err != nil { // Kafka may have been away at the start
+			return err
+		}
+		c := shared{Service: s, warehouse: db, memory: semaphore.NewWeighted(sharedBytes), replays: &replayRequests{board: s.Board}}
 		c.free = min(freeBytes/(len(topics)*len(shards)), 2<<20)
 		for _, shard := range shards {
-			l := newLedger(shard)
+			l := newLedger(shard, s.Identity.Source)
 			if err := l.create(ctx); err != nil {
 				return err
 			}

@@ -3,6 +3,7 @@ package consumer
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -15,7 +16,6 @@ import (
 // A rebuild fills a second table, which takes the first one's place when it is whole. Readers keep their rows meanwhile.
 func (s *sink) nextName() string { return warehouse.NextName(s.target.Table) }
 func (s *sink) twinName() string { return warehouse.TwinName(s.target.Table) }
-func (s *sink) copyName() string { return "_treeline_copy_" + s.target.Table }
 
 func (s *sink) exec(ctx context.Context, sql string) error {
 	if err := s.db.Exec(unchecked(ctx), sql); err != nil {
@@ -24,10 +24,7 @@ func (s *sink) exec(ctx context.Context, sql string) error {
 	return nil
 }
 
-func (s *sink) alter(ctx context.Context, clause string) error {
-	return s.exec(ctx, "ALTER TABLE "+s.db.Name(s.table.Name)+" "+clause)
-}
-
+// drop is for replacements only. If it comes late, the successor has to fill its own again, and no reader notices.
 func (s *sink) drop(ctx context.Context, name string) error {
 	return s.exec(ctx, "DROP TABLE IF EXISTS "+s.db.Name(name)+" SYNC SETTINGS max_table_size_to_drop = 0")
 }
@@ -38,7 +35,17 @@ func (s *sink) findTable(ctx context.Context, state *warehouse.State) error {
 	if err := live.Foreign(s.topic.Name); err != nil {
 		return err
 	}
-	leftovers := []string{s.copyName()}
+	if state.FilledFromAnother(live, s.topic.ID) {
+		if err := s.Identity.CheckTakeover(ctx, s.warehouse, s.target, s.topic); err != nil {
+			return err
+		}
+	}
+	for name := range state.Tables {
+		if s.isSwapName(name) {
+			return cmp.Or(s.drop(ctx, name), errors.New("a swap of tables was left unfinished; starting again from the ledger"))
+		}
+	}
+	leftovers := []string{"_treeline_copy_" + s.target.Table} // where earlier releases copied a table
 	if !s.resumable(state.Tables[s.twinName()], live) {
 		leftovers = append(leftovers, s.twinName())
 	}
@@ -133,12 +140,4 @@ func (s *sink) finishRebuild(ctx context.Context) error {
 		return err
 	}
 	return s.distribute(ctx)
-}
-
-// replace gives the table's name to another, atomically. Users' materialized views follow the name.
-func (s *sink) replace(ctx context.Context, with string) error {
-	if err := s.exec(ctx, "EXCHANGE TABLES "+s.db.Name(s.table.Name)+" AND "+s.db.Name(with)); err != nil {
-		return err
-	}
-	return s.drop(ctx, with)
 }

@@ -59,7 +59,7 @@ func (s *sink) addIndexes(ctx context.Context) error {
 			continue
 		}
 		if err = s.alter(ctx, "ADD INDEX "+name+" "+definition); err == nil {
-			err = s.alter(ctx, "MATERIALIZE INDEX "+name+" SETTINGS mutations_sync = 0")
+			err = s.alterUnfenced(ctx, "MATERIALIZE INDEX "+name+" SETTINGS mutations_sync = 0")
 		} else if warehouse.Code(err) != 0 {
 			s.Log.Error("going on without a skip index; choose a type that fits its column in the view's indexes", "error", err)
 			err = nil

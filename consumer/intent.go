@@ -34,6 +34,7 @@ func readClaim(ctx context.Context, member *kafka.Member, topic kafka.Topic, par
 	for _, p := range partitions {
 		own, twin := committed[p], kafka.Offset{}
 		own.Note, twin.Note, _ = strings.Cut(own.Note, ";")
+		own.At = max(own.At, 0) // it is -1 before the first commit
 		start, note, _ := strings.Cut(twin.Note, " ")
 		twin.At, _ = strconv.ParseInt(start, 10, 64) // without a note it is not used
 		twin.Note = note
@@ -49,6 +50,13 @@ func (s *sink) commit(ctx context.Context, offsets []kafka.Offset) error {
 	defer c.mu.Unlock()
 	c.offsets[s.role] = offsets
 	return c.member.Commit(ctx, s.topic, c.both(s.partitions))
+}
+
+// confirm fails unless the sink still owns the topic. Unlike fence, it keeps the intent.
+func (c *claim) confirm(ctx context.Context, topic kafka.Topic, partitions []int32) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.member.Commit(ctx, topic, c.both(partitions))
 }
 
 func (c *claim) both(partitions []int32) []kafka.Offset {

@@ -24,14 +24,20 @@ type ledger struct {
 	writes     merger[[]string, struct{}]
 }
 
-func newLedger(db warehouse.Shard) *ledger {
+// newLedger takes the way to find the database that the rows come from, which each line records.
+func newLedger(db warehouse.Shard, findSource func(context.Context) (string, error)) *ledger {
 	l := &ledger{db: db}
 	l.reads.window, l.writes.window = readWindow, writeWindow
 	l.reads.run = func(ctx context.Context, _ []struct{}) (*warehouse.State, error) { return db.ReadState(ctx) }
 	l.writes.run = func(ctx context.Context, rows [][]string) (struct{}, error) {
+		source, err := findSource(ctx)
+		if err != nil {
+			return struct{}{}, err
+		}
+		end := ", " + warehouse.Literal(source) + ")"
 		for {
 			err := db.Exec(unchecked(ctx), "INSERT INTO "+db.Name(warehouse.Ledger)+
-				" (table_uuid, topic_id, partition, position, mark, passed, needs, gap, topic) VALUES "+strings.Join(slices.Concat(rows...), ", "))
+				" (table_uuid, topic_id, partition, position, mark, passed, needs, gap, topic, source) VALUES ("+strings.Join(slices.Concat(rows...), end+", (")+end)
 			if warehouse.Code(err) != quorumPending || service.Sleep(ctx, writeWindow) != nil {
 				return struct{}{}, err
 			}
@@ -70,11 +76,11 @@ func (l *ledger) create(ctx context.Context) error {
 	switch existing, exists := tables[warehouse.Ledger]; {
 	case !exists:
 		err = l.db.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+name+` (
-			table_uuid UUID, topic_id UUID, partition Int32, position UInt64, mark DateTime64(6, 'UTC'), gap Int64, topic String, passed Int64, needs Int64
+			table_uuid UUID, topic_id UUID, partition Int32, position UInt64, mark DateTime64(6, 'UTC'), gap Int64, topic String, passed Int64, needs Int64, source String
 		) ENGINE = `+engine(database.Replicated)+`(position) ORDER BY (table_uuid, topic_id, partition)
 		SETTINGS old_parts_lifetime = 10, auto_statistics_types = '', `+durable+" COMMENT "+stamp)
 	case existing.Format < warehouse.LedgerFormat:
-		if err = l.db.Exec(ctx, "ALTER TABLE "+name+" ADD COLUMN IF NOT EXISTS passed Int64, ADD COLUMN IF NOT EXISTS needs Int64"); err == nil {
+		if err = l.db.Exec(ctx, "ALTER TABLE "+name+" ADD COLUMN IF NOT EXISTS passed Int64, ADD COLUMN IF NOT EXISTS needs Int64, ADD COLUMN IF NOT EXISTS source String"); err == nil {
 			err = l.db.Exec(ctx, "ALTER TABLE "+name+" MODIFY COMMENT "+stamp)
 		}
 	case existing.Format > warehouse.LedgerFormat:
@@ -93,7 +99,7 @@ func (l *ledger) write(ctx context.Context, table warehouse.Table, topic kafka.T
 	var rows []string
 	for i, e := range entries {
 		mark := time.UnixMicro(int64(e.Mark)).UTC().Format("2006-01-02 15:04:05.000000")
-		rows = append(rows, fmt.Sprintf("('%s', '%s', %d, %d, '%s', %d, %d, %d, %s)",
+		rows = append(rows, fmt.Sprintf("'%s', '%s', %d, %d, '%s', %d, %d, %d, %s",
 			table.UUID, topic.ID, partitions[i], e.Position, mark, e.Passed, e.Needs, e.Gap, warehouse.Literal(topic.Name)))
 	}
 	if _, err := l.writes.do(ctx, rows); err != nil {

@@ -32,6 +32,11 @@ func (s *sink) reconcile(ctx context.Context) error {
 }
 
 func (s *sink) reconcileFrom(ctx context.Context, existing map[string]field) error {
+	if found, err := s.revokePermits(ctx, existing); err != nil {
+		return err
+	} else if found {
+		return s.reconcile(ctx)
+	}
 	if err := s.dropIndexes(ctx); err != nil { // an index would keep its column from changing
 		return err
 	}
@@ -53,7 +58,7 @@ func (s *sink) reconcileFrom(ctx context.Context, existing map[string]field) err
 }
 
 func (s *sink) restamp(ctx context.Context) error {
-	return s.alter(ctx, "MODIFY COMMENT "+s.table.SQL())
+	return s.alter(ctx, modifyComment+s.table.SQL())
 }
 
 // readColumns returns the table's own columns, by comment.
@@ -72,8 +77,8 @@ func (s *sink) readColumns(ctx context.Context) (map[string]field, error) {
 
 func (s *sink) reconcileColumns(ctx context.Context, existing map[string]field) error {
 	var clauses []string
-	if update := s.layout.inexactUpdate(existing); update != "" {
-		clauses = append(clauses, update)
+	if clause := s.layout.inexactUpdate(existing); clause != "" {
+		clauses = append(clauses, clause)
 	}
 	copying := s.layout.needsCopy(existing)
 	if !copying {
@@ -103,15 +108,13 @@ func (s *sink) copyTable(ctx context.Context, existing map[string]field) error {
 			from, to = append(from, old.Name), append(to, f.Name)
 		}
 	}
-	if err := s.create(ctx, s.copyName(), t, existing); err != nil {
+	swap := s.swapName()
+	if err := s.create(ctx, swap, t, existing); err != nil {
 		return err
 	}
-	if err := s.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", s.db.Name(s.copyName()), quoteAll(to), quoteAll(from), s.db.Name(t.Name))); err != nil {
-		return err
-	}
-	if err := s.fence(ctx); err != nil {
+	if err := s.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", s.db.Name(swap), quoteAll(to), quoteAll(from), s.db.Name(t.Name))); err != nil {
 		return err
 	}
 	s.table = t
-	return s.replace(ctx, s.copyName())
+	return s.exchange(ctx, swap)
 }

@@ -38,16 +38,17 @@ func (s *sink) distribute(ctx context.Context) error {
 	}
 	var others uint64
 	if err := s.db.QueryRow(ctx, fmt.Sprintf("SELECT count() FROM system.tables WHERE database = %s AND name = %s AND comment != %s",
-		warehouse.Literal(s.database), warehouse.Literal(s.table.Name), warehouse.Literal(distributedComment))).Scan(&others); err != nil {
+		warehouse.Literal(s.warehouse.Database), warehouse.Literal(s.table.Name), warehouse.Literal(distributedComment))).Scan(&others); err != nil {
 		return err
 	}
 	if others > 0 {
-		return fmt.Errorf("ClickHouse table %s.%s stands where the cluster's Distributed table belongs; drop or rename it, or name another database in clickhouse.url", s.database, s.table.Name)
+		return fmt.Errorf("ClickHouse table %s.%s stands where the cluster's Distributed table belongs; drop or rename it, or name another database in clickhouse.url", s.warehouse.Database, s.table.Name)
 	}
-	if err := s.exec(ctx, "CREATE DATABASE IF NOT EXISTS "+warehouse.Quote(s.database)); err != nil {
+	if err := s.exec(ctx, "CREATE DATABASE IF NOT EXISTS "+warehouse.Quote(s.warehouse.Database)); err != nil {
 		return err
 	}
-	return s.exec(ctx, fmt.Sprintf("CREATE OR REPLACE TABLE %s.%s (%s) ENGINE = Distributed(%s, %s, %s) COMMENT %s",
-		warehouse.Quote(s.database), warehouse.Quote(s.table.Name), s.layout.definitions(nil),
+	// It takes the columns that the shard's table has when the statement arrives, so one that comes late does no harm.
+	return s.exec(ctx, fmt.Sprintf("CREATE OR REPLACE TABLE %s.%s AS %s ENGINE = Distributed(%s, %s, %s) COMMENT %s",
+		warehouse.Quote(s.warehouse.Database), warehouse.Quote(s.table.Name), s.db.Name(s.table.Name),
 		warehouse.Literal(cluster), warehouse.Literal(s.db.Database), warehouse.Literal(s.table.Name), warehouse.Literal(distributedComment)))
 }

@@ -105,7 +105,11 @@ func (s *sink) open(ctx context.Context, member *kafka.Member) error {
 	s.entries, s.sources = state.Entries(s.table, s.topic.ID, s.partitions), map[event.SchemaID]*source{}
 
 	if s.table.Name != "" {
-		schema, err := s.Registry.Schema(ctx, s.table.Schema)
+		find := s.Registry.Schema
+		if state.FilledFromAnother(s.table, s.topic.ID) { // its schemas may have gone with that topic
+			find = s.Registry.Lookup
+		}
+		schema, err := find(ctx, s.table.Schema)
 		if err == nil && schema.Topic == s.topic.Name && schema.Revision == s.table.Revision {
 			s.use(schema)
 			err = s.resume(ctx)

@@ -7,6 +7,7 @@ import (
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
+	"treeline/pkg/identity"
 	"treeline/pkg/kafka"
 	"treeline/pkg/service"
 	"treeline/pkg/stage"
@@ -22,15 +23,25 @@ func (s Service) Run(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	}
-	var topics []string
+	var topics, written []string
 	views := map[string]config.View{}
 	for _, v := range s.Config.Views {
 		topic := s.Config.ViewTopic(v.Name)
 		topics, views[topic] = append(topics, topic), v
+		written = append(written, topic, s.Config.ChangelogTopic(v.Name))
 	}
 	cache := newCache(len(views))
 	defer cache.Unref()
 	return service.Retry(ctx, s.Log, func(ctx context.Context) error {
+		if _, err := s.Kafka.Describe(ctx, topics...); err != nil {
+			return err
+		}
+		if err := s.Identity.Check(ctx, identity.Database, identity.Consumers); err != nil { // Kafka may have been away at the start
+			return err
+		}
+		if err := s.Kafka.Mend(ctx, s.Log, written...); err != nil {
+			return err
+		}
 		return s.Kafka.Share(ctx, s.Log, s.Config.EnricherGroup(), topics, func(ctx context.Context, topic string, _ *kafka.Member) error {
 			t := task{Service: s, cache: cache, view: views[topic], subject: control.Subject{Stage: control.Enricher, Target: views[topic].Name}}
 			t.Log = s.Log.With("view", t.view.Name)

@@ -64,6 +64,13 @@ func (p *producer) open(ctx context.Context) (err error) {
 
 // prepare takes over the checkpoint and the tables, and returns the server as it is by then.
 func (p *producer) prepare(ctx context.Context) (*postgres.Server, error) {
+	if err := p.checkIdentity(ctx); err != nil {
+		return nil, err
+	}
+	written := append(p.topicNames(), p.Config.CheckpointTopic(), p.Config.DeadLetterTopic(), p.Config.SchemaTopic(), p.Config.ControlTopic())
+	if err := p.Kafka.Mend(ctx, p.Log, written...); err != nil {
+		return nil, err
+	}
 	checkpoint, err := p.takeOver(ctx)
 	if err != nil {
 		return nil, err

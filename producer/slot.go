@@ -15,6 +15,41 @@ import (
 	"treeline/pkg/tracking"
 )
 
+// checkIdentity comes before the fence. It stops at topics that were filled from another database, unless they are to be filled again.
+func (p *producer) checkIdentity(ctx context.Context) error {
+	server, position, err := p.Identity.CheckProducer(ctx, p.conn)
+	if err != nil || position == nil || position.System == server.System {
+		return err
+	}
+	checkpoint, err := control.FetchCheckpoint(ctx, p.Config, p.Kafka)
+	if err != nil {
+		return err
+	}
+	return p.awaitRecovery(ctx, checkpoint, position.FindGap(server, p.Config.Name))
+}
+
+// awaitRecovery returns the gap, if there is one, as a report, unless a snapshot of all tables has been asked for.
+func (p *producer) awaitRecovery(ctx context.Context, checkpoint *control.Checkpoint, gap string) error {
+	if gap == "" {
+		return nil
+	}
+	requests, _, err := p.Board.Read(ctx)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(p.Config.Tables, func(t config.Table) bool {
+		request, stored := requests[t.Name.String()], checkpoint.Tables[t.Name.String()]
+		return !request.All || stored != nil && request.At <= stored.Request
+	}) {
+		return nil
+	}
+	now, err := postgres.Now(ctx, p.conn)
+	if err != nil {
+		return err
+	}
+	return control.GapReport(gap, "--all", now)
+}
+
 // checkContinuity stops at a gap, unless a snapshot of all tables has been asked for. Then it gives up the position.
 func (p *producer) checkContinuity(ctx context.Context, server *postgres.Server, checkpoint *control.Checkpoint) error {
 	var gap string
@@ -29,21 +64,10 @@ func (p *producer) checkContinuity(ctx context.Context, server *postgres.Server,
 		gap = "the tables' topics have events, but the checkpoint in topic " + p.Config.CheckpointTopic() + " is gone"
 	}
 
+	if err := p.awaitRecovery(ctx, checkpoint, gap); err != nil {
+		return err
+	}
 	if gap != "" {
-		requests, _, err := p.Board.Read(ctx)
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(p.Config.Tables, func(t config.Table) bool {
-			request, stored := requests[t.Name.String()], checkpoint.Tables[t.Name.String()]
-			return !request.All || stored != nil && request.At <= stored.Request
-		}) {
-			now, err := postgres.Now(ctx, p.conn)
-			if err != nil {
-				return err
-			}
-			return control.GapReport(gap, "--all", now)
-		}
 		p.Log.Warn("recovering from a gap with a new slot", "gap", gap)
 		p.position.End = 0
 	}
@@ -52,13 +76,13 @@ func (p *producer) checkContinuity(ctx context.Context, server *postgres.Server,
 			t.OID = 0 // in another database the same oid and column numbers would be a coincidence
 		}
 	}
-	p.position.System = server.System
+	p.position.System, p.position.Started = server.System, server.Started
 	return nil
 }
 
 // newSlot starts the stream afresh, and every table with it.
 func (p *producer) newSlot(ctx context.Context, replication *pgconn.PgConn, server *postgres.Server) error {
-	p.position = control.Position{System: p.position.System, Publication: p.catalog.Publication.OID, Version: p.position.Version}
+	p.position = control.Position{System: server.System, Started: server.Started, Publication: p.catalog.Publication.OID, Version: p.position.Version}
 	for _, t := range p.tables {
 		t.Floor = tracking.Floor{}
 		p.reload(t, "the slot is new")

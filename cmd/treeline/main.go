@@ -51,7 +51,8 @@ type flags struct {
 		Rate   uint32   `placeholder:"ROWS" help:"Read at most this many rows a second from each table."`
 	} `cmd:"" help:"Read tables from PostgreSQL again."`
 	Teardown struct {
-		Yes bool `short:"y" help:"Do not ask."`
+		Yes   bool `short:"y" help:"Do not ask."`
+		Force bool `help:"Remove the topics even if they were filled from another database, as long as no producer fills them."`
 	} `cmd:"" help:"Remove the slot, the publication and the topics."`
 }
 
@@ -109,6 +110,12 @@ func (f *flags) execute(ctx context.Context, command string) error {
 		a.Board = control.NewBoard(c, a.Kafka)
 		defer a.Board.Close()
 	}
+	guard, closeGuard := newGuard(c, a.Kafka)
+	defer closeGuard()
+	a.Identity = guard
+	if err := guard.Check(ctx, ties[command]...); err != nil {
+		return err
+	}
 
 	switch command {
 	case "check":
@@ -116,11 +123,11 @@ func (f *flags) execute(ctx context.Context, command string) error {
 	case "status":
 		return f.Status.execute(ctx, a)
 	case "verify":
-		return f.Verify.execute(ctx, a)
+		return vouch(ctx, guard, f.Verify.execute(ctx, a))
 	case "replay":
 		return a.Replay(ctx, f.Replay.Tables)
 	case "wait":
-		return a.Wait(ctx, f.Wait.Timeout)
+		return vouch(ctx, guard, a.Wait(ctx, f.Wait.Timeout))
 	case "snapshot":
 		if f.Snapshot.All == (len(f.Snapshot.Tables) > 0) {
 			return config.Invalid(errors.New("snapshot takes either names of tables and views, or --all"))
@@ -128,9 +135,9 @@ func (f *flags) execute(ctx context.Context, command string) error {
 		return a.Snapshot(ctx, f.Snapshot.Tables, int(f.Snapshot.Rate))
 	case "teardown":
 		if f.Teardown.Yes {
-			return a.Teardown(ctx, nil)
+			return a.Teardown(ctx, nil, f.Teardown.Force)
 		}
-		return a.Teardown(ctx, os.Stdin)
+		return a.Teardown(ctx, os.Stdin, f.Teardown.Force)
 	}
 	return serve(ctx, command, a, f.logger())
 }

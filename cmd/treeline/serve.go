@@ -39,7 +39,7 @@ func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger)
 		}
 		schemas.Handle(mux)
 		env := func(name string) stage.Env {
-			return stage.Env{Config: c, Log: log.With("service", name), Kafka: a.Kafka, Registry: schemas, Board: a.Board}
+			return stage.Env{Config: c, Log: log.With("service", name), Kafka: a.Kafka, Registry: schemas, Board: a.Board, Identity: a.Identity}
 		}
 		services["producer"] = producer.Service(env("producer")).Run
 		services["enricher"] = enricher.Service(env("enricher")).Run
@@ -73,6 +73,7 @@ func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger)
 			group.Go(func() error { return run(ctx) })
 		}
 	}
+	group.Go(func() error { return a.Identity.Watch(ctx, ties[command]...) })
 	watch := observe(command, a, mux)
 	group.Go(func() error { return watch(ctx) })
 	group.Go(func() error { return web.Serve(ctx, log, c.HTTP, mux, command != "api") })

@@ -10,6 +10,7 @@ import (
 
 	"treeline/admin"
 	"treeline/admin/status"
+	"treeline/pkg/identity"
 	"treeline/pkg/service"
 )
 
@@ -30,7 +31,12 @@ func (f statusFlags) execute(ctx context.Context, a admin.Admin) error {
 	}
 	defer observer.Close()
 	for {
+		refusal := make(chan error, 1) // beside the reading, since a server that is down delays both
+		go func() { refusal <- a.Identity.Check(ctx, identity.All...) }()
 		report := observer.Read(ctx)
+		if err := <-refusal; err != nil {
+			return err
+		}
 		switch {
 		case ctx.Err() != nil && f.Watch:
 			return nil

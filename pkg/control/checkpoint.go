@@ -9,13 +9,16 @@ import (
 	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
+	"treeline/pkg/postgres"
 	"treeline/pkg/tracking"
 )
 
 // Position says how much of the WAL is on the topics. It commits together with the events.
 type Position struct {
 	// System is the source's system identifier and database oid.
-	System      string `json:"system"`
+	System string `json:"system"`
+	// Started is when the server that the producer reads had started, or 0 if a release wrote the record that did not say.
+	Started     int64  `json:"started"`
 	Publication uint32 `json:"publication"`
 	// End is where the last whole transaction ended, or 0 before there is a slot. The slot is
 	// never confirmed past the stored End: PostgreSQL could recycle WAL that Kafka never got.
@@ -30,6 +33,14 @@ type Position struct {
 	AsOf event.Version `json:"as_of"`
 	// Gap records a gap that only the stream could show.
 	Gap string `json:"gap"`
+}
+
+// IsFrom reports whether the position was written for this database on this very server, since its last start.
+func (p *Position) IsFrom(server *postgres.Server) bool {
+	if p.Started == 0 {
+		return p.System == server.System && server.OwnsSlot() && server.Slot.Active
+	}
+	return p.System == server.System && p.Started == server.Started
 }
 
 // Checkpoint is the producer's whole state.
@@ -75,6 +86,14 @@ func ReadCheckpoint(ctx context.Context, m *kafka.Map) (*Checkpoint, error) {
 		}
 	}
 	return c, nil
+}
+
+// PositionIn returns the position alone, from a map of the checkpoint's topic. It is nil before the first start.
+func PositionIn(m *kafka.Map) (*Position, error) {
+	if value, stored := m.Values[positionKey]; stored {
+		return positions.decode(positionKey, value)
+	}
+	return nil, nil
 }
 
 // PositionRecord returns the key and value that store p.

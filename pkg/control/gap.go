@@ -11,7 +11,7 @@ import (
 // FindGap says why the stream cannot continue from p with the server's slot, or returns "".
 func (p *Position) FindGap(server *postgres.Server, name string) string {
 	switch slot := server.Slot; {
-	case p.End == 0:
+	case p.End == 0 && (p.System == "" || p.System == server.System):
 		return ""
 	case p.Gap != "":
 		return p.Gap

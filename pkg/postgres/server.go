@@ -15,7 +15,9 @@ import (
 // Server is the source's settings, the role's rights and the pipeline's slot.
 type Server struct {
 	// System tells this database from a restored copy: the system identifier and the database's oid.
-	System         string
+	System string
+	// Started is when the server started, in microseconds. It tells the server from a copy of its files.
+	Started        int64
 	WALEnd         pglogrepl.LSN
 	Version        int
 	WALLevel       string
@@ -39,6 +41,8 @@ type Slot struct {
 	// Invalid says that the server has removed WAL or catalog rows which the slot needs.
 	Invalid   bool
 	Confirmed pglogrepl.LSN
+	// Active says that a producer streams from it.
+	Active bool
 	// Failover says that standbys may keep a copy of the slot.
 	Failover bool
 }
@@ -46,6 +50,7 @@ type Slot struct {
 const serverSQL = `
 SELECT json_build_object(
     'system', (SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()),
+    'started', (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
     'walEnd', pg_current_wal_insert_lsn() - '0/0',
     'version', current_setting('server_version_num')::int, 'walLevel', current_setting('wal_level'),
     'database', current_database(), 'role', current_user, 'standbys', current_setting('synchronous_standby_names'),
@@ -58,7 +63,7 @@ SELECT json_build_object(
     'maxSenders', current_setting('max_wal_senders')::int,
     'hasPublication', EXISTS (SELECT FROM pg_publication WHERE pubname = $1),
     'allTables', EXISTS (SELECT FROM pg_publication WHERE pubname = $1 AND puballtables),
-    'slot', (SELECT json_build_object('database', database, 'plugin', plugin, 'confirmed', confirmed_flush_lsn - '0/0',
+    'slot', (SELECT json_build_object('database', database, 'plugin', plugin, 'active', active, 'confirmed', confirmed_flush_lsn - '0/0',
             'failover', to_jsonb(s) -> 'failover', 'invalid', wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL)
         FROM pg_replication_slots s WHERE slot_name = $1))`
 

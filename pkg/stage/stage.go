@@ -6,6 +6,7 @@ import (
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
+	"treeline/pkg/identity"
 	"treeline/pkg/kafka"
 	"treeline/pkg/registry"
 )
@@ -16,5 +17,6 @@ type Env struct {
 	Log      *slog.Logger
 	Kafka    *kafka.Cluster
 	Registry *registry.Registry
+	Identity *identity.Guard
 	Board    *control.Board
 }

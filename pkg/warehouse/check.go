@@ -37,8 +37,7 @@ func (db *DB) CheckServer(ctx context.Context) (Database, error) {
 	case engine == "Ordinary" || engine == "Memory":
 		return refuse("database %s has the engine "+engine+", whose tables have no UUIDs; name an Atomic one in clickhouse.url", db.Database)
 	case db.replicas > 1 && !d.Replicated:
-		return refuse("the shard has replicas, but its database is not replicated; on each of them run CREATE DATABASE %s ENGINE = Replicated('/treeline/"+
-			db.Database+"/{shard}', '{shard}', '{replica}')", Quote(db.Database))
+		return refuse("the shard has replicas, but its database is not replicated; on each of them run %s", db.createReplicated())
 	}
 	var shards, policies uint64
 	if engine == "Replicated" {

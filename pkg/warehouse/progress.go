@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"math"
+	"strings"
 
 	"treeline/pkg/event"
 )
@@ -30,7 +31,8 @@ type Progress struct {
 	Entries map[string]map[int32]Entry
 }
 
-// ReadProgress returns the progress of every table that the consumer made, by name.
+// ReadProgress returns the progress of every table that the pipeline's consumer made, by name.
+// It fails if another pipeline's table has the name of one that is configured.
 func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
 	shards, err := db.Shards(ctx)
 	if err != nil {
@@ -42,10 +44,15 @@ func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
 			return nil, err
 		}
 	}
-	all := map[string]Progress{}
+	all, targets := map[string]Progress{}, db.config.Targets()
 	for _, state := range states {
+		for _, target := range targets {
+			if err := state.Tables[target.Table].OtherTopic(target.Topic); err != nil {
+				return nil, err
+			}
+		}
 		for name, t := range state.Tables {
-			if _, done := all[name]; !done && t.Topic != "" {
+			if _, done := all[name]; !done && strings.HasPrefix(t.Topic, db.config.Name+".") {
 				all[name] = ProgressOf(name, shards, states)
 			}
 		}

@@ -6,17 +6,16 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ClickHouse/ch-go/proto"
-
 	"treeline/pkg/column"
 	"treeline/pkg/event"
+	"treeline/pkg/service"
 )
 
 // Ledger is the table that holds each partition's position. It lives
 // with the data, so a restored backup or a dropped table rewinds by itself.
 const Ledger = "treeline_offsets"
 
-// Format is the version of the tables' layout, and LedgerFormat that of the ledger's. A ledger of format 1 has no Passed and no Needs.
+// Format is the version of the tables' layout, and LedgerFormat that of the ledger's. A ledger of format 1 has no Passed, no Needs and no source.
 const Format, LedgerFormat = 1, 2
 
 // Stamp is the comment of a table that the consumer made. It says which schema the table has, or is being altered to.
@@ -94,6 +93,11 @@ func (s *State) Entries(table Table, topicID string, partitions []int32) []Entry
 	return entries
 }
 
+// FilledFromAnother reports whether the table has been filled, but never from the topic with this id.
+func (s *State) FilledFromAnother(table Table, topicID string) bool {
+	return len(s.entries[table.UUID]) > 0 && s.entries[table.UUID][topicID] == nil
+}
+
 // ReadTables reads the tables alone, by name.
 func (db *DB) ReadTables(ctx context.Context) (map[string]Table, error) {
 	var tables []struct {
@@ -141,7 +145,7 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 	err = db.Select(ctx, &lines, `SELECT toString(table_uuid) AS t, toString(topic_id) AS id, partition,
 		toInt64(max(position)) AS p, toUnixTimestamp64Micro(argMax(mark, position)) AS m, argMax(gap, position) AS g, `+order+`
 		FROM `+db.Name(Ledger)+` GROUP BY table_uuid, topic_id, partition`)
-	if err != nil && Code(err) != proto.ErrUnknownTable && Code(err) != proto.ErrUnknownDatabase {
+	if err != nil && !isMissing(err) {
 		return nil, fmt.Errorf("read %s: %w", Ledger, db.Explain(err))
 	}
 	for _, l := range lines {
@@ -167,8 +171,14 @@ func (t Table) Foreign(topic string) error {
 		return fmt.Errorf("ClickHouse table %s was not made by Treeline, or has lost its comment; drop or rename it, or name another database in clickhouse.url", t.Name)
 	case t.Format != Format:
 		return fmt.Errorf("ClickHouse table %s has format %d, from a later release of Treeline; run that release", t.Name, t.Format)
-	case t.Topic != topic:
-		return fmt.Errorf("ClickHouse table %s is filled from topic %s, not %s; drop or rename it, or name another database in clickhouse.url", t.Name, t.Topic, topic)
 	}
-	return nil
+	return t.OtherTopic(topic)
+}
+
+// OtherTopic fails if a consumer made the table for a topic of another name, as another pipeline's does.
+func (t Table) OtherTopic(topic string) error {
+	if t.Topic == "" || t.Topic == topic {
+		return nil
+	}
+	return service.Fatal(fmt.Errorf("ClickHouse table %s is filled from topic %s, not %s; name another database in clickhouse.url, or drop or rename the table if nothing fills it any more", t.Name, t.Topic, topic))
 }

@@ -1,0 +1,128 @@
+package identity
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"treeline/pkg/config"
+	"treeline/pkg/control"
+	"treeline/pkg/kafka"
+	"treeline/pkg/postgres"
+	"treeline/pkg/warehouse"
+)
+
+const ownDatabase = "name another database in clickhouse.url"
+
+func (s *survey) checkTables(ctx context.Context) error {
+	if s.db == nil {
+		return nil
+	}
+	if err := s.db.CheckOneServer(ctx); errors.Is(err, warehouse.ErrSeveralServers) {
+		return refuse(err)
+	}
+	owners, err := s.db.ReadOwners(ctx)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, t := range s.config.Targets() {
+		if err := owners[t.Table].OtherTopic(t.Topic); err != nil {
+			return refuse(err)
+		}
+		names = append(names, t.Topic)
+	}
+	if s.brokers == nil || len(owners) == 0 {
+		return nil
+	}
+	topics, err := s.brokers.Describe(ctx, names...) // after the ledger, so that it has every topic of ours that the ledger names
+	if err != nil {
+		return err
+	}
+	var suspects []config.Target
+	for _, t := range s.config.Targets() {
+		if owners[t.Table].FilledFromAnother(topics[t.Topic].ID) {
+			suspects = append(suspects, t)
+		}
+	}
+	if suspects == nil {
+		return nil
+	}
+	source, err := s.source(ctx)
+	if err != nil {
+		return err
+	}
+	return s.checkOwners(ctx, s.db, suspects, topicsOf(owners, suspects), source)
+}
+
+// source returns the database that fills our topics, or that is about to; "" if it cannot be told.
+func (s *survey) source(ctx context.Context) (string, error) {
+	checkpoint, err := control.FetchCheckpoint(ctx, s.config, s.brokers)
+	switch {
+	case err != nil:
+		return "", err
+	case checkpoint.Position != nil:
+		return checkpoint.Position.System, nil
+	case s.conn == nil:
+		return "", nil
+	}
+	server, err := postgres.ReadServer(ctx, s.conn, s.config.Name)
+	if err != nil {
+		return "", err
+	}
+	return server.System, nil
+}
+
+// CheckTakeover returns nil if a consumer may fill a table from a topic that it has not been filled from.
+func (g *Guard) CheckTakeover(ctx context.Context, db *warehouse.DB, target config.Target, topic kafka.Topic) error {
+	source, err := g.Source(ctx)
+	if err != nil {
+		return err
+	}
+	if source == "" {
+		return fmt.Errorf("ClickHouse table %s was filled from an earlier topic %s, and stays as it is until the producer has started", target.Table, topic.Name)
+	}
+	owners, err := db.ReadOwners(ctx)
+	if err != nil {
+		return err
+	}
+	suspects := []config.Target{target}
+	others := topicsOf(owners, suspects)
+	delete(others, topic.ID) // another shard's sink may have begun
+	return g.checkOwners(ctx, db, suspects, others, source)
+}
+
+// checkOwners takes tables that were filled from other topics of the same names, and those topics' ids. The tables are ours if
+// those topics have fallen silent, as deleted ones do, and their rows did not come from another database.
+func (g *Guard) checkOwners(ctx context.Context, db *warehouse.DB, suspects []config.Target, others map[string]bool, source string) error {
+	busy, err := g.ledger.rises(ctx, func() (sum int64, err error) {
+		owners, err := db.ReadOwners(ctx)
+		for _, t := range suspects {
+			owner := owners[t.Table]
+			if source != "" && owner.Source != "" && owner.Source != source {
+				return 0, refuse(fmt.Errorf("ClickHouse table %s belongs to another pipeline named %s, with another database and other topics; %s, or drop its tables if it is gone for good",
+					t.Table, g.config.Name, ownDatabase))
+			}
+			for topicID, position := range owner.Positions {
+				if others[topicID] {
+					sum += position
+				}
+			}
+		}
+		return sum, err
+	})
+	if busy {
+		return refuse(fmt.Errorf("ClickHouse table %s belongs to another pipeline named %s, which is filling it from another Kafka; correct kafka.brokers, or %s", suspects[0].Table, g.config.Name, ownDatabase))
+	}
+	return err
+}
+
+func topicsOf(owners map[string]warehouse.Owner, targets []config.Target) map[string]bool {
+	ids := map[string]bool{}
+	for _, t := range targets {
+		for id := range owners[t.Table].Positions {
+			ids[id] = true
+		}
+	}
+	return ids
+}
