@@ -40,6 +40,19 @@ func (a Admin) now(ctx context.Context) (event.Version, error) {
 	}
 }
 
+// AwaitIdentity is for a command that waits for its servers and then asks something of the services. A check before they had answered would have left them out.
+func (a Admin) AwaitIdentity(ctx context.Context) error {
+	brief, cancel := context.WithTimeout(ctx, servicePatience)
+	defer cancel()
+	if _, err := a.now(brief); err != nil {
+		return err
+	}
+	if _, err := a.Kafka.Describe(ctx, a.Config.ControlTopic()); err != nil {
+		return err
+	}
+	return a.Identity.Check(ctx, identity.All...)
+}
+
 // sources names the tables that a target is made from.
 func sources(target config.Target) (names []string) {
 	for _, table := range target.Inputs {

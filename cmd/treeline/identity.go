@@ -8,7 +8,7 @@ import (
 	"treeline/pkg/kafka"
 )
 
-// ties lists what must hold before a command starts. check, status and teardown ask by themselves.
+// ties lists what must hold before a command starts. check, snapshot, status and teardown ask by themselves.
 // Whose the tables are is no matter to a service that only fills the topics, and nothing else is to the API.
 var ties = map[string][]identity.Tie{
 	"producer": {identity.Database},
@@ -18,7 +18,6 @@ var ties = map[string][]identity.Tie{
 	"monitor":  identity.All,
 	"run":      identity.All,
 	"replay":   identity.All,
-	"snapshot": identity.All,
 	"verify":   identity.All,
 	"wait":     identity.All,
 }

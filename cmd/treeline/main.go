@@ -132,6 +132,12 @@ func (f *flags) execute(ctx context.Context, command string) error {
 		if f.Snapshot.All == (len(f.Snapshot.Tables) > 0) {
 			return config.Invalid(errors.New("snapshot takes either names of tables and views, or --all"))
 		}
+		if _, err := a.Find(f.Snapshot.Tables); err != nil {
+			return err
+		}
+		if err := a.AwaitIdentity(ctx); err != nil {
+			return err
+		}
 		return a.Snapshot(ctx, f.Snapshot.Tables, int(f.Snapshot.Rate))
 	case "teardown":
 		if f.Teardown.Yes {

@@ -39,11 +39,12 @@ func New(c *config.Config, cluster *kafka.Cluster) *Guard {
 	return &Guard{config: c, cluster: cluster, positions: cluster.Map(c.CheckpointTopic())}
 }
 
-// Close stops reading the checkpoint.
+// Close stops reading the checkpoint, unless a reading still hangs.
 func (g *Guard) Close() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.positions.Close()
+	if g.mu.TryLock() {
+		defer g.mu.Unlock()
+		g.positions.Close()
+	}
 }
 
 // Source returns the database that the topics are filled from, or "" if there is no checkpoint. It seldom costs a request.

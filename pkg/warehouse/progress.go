@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"math"
-	"strings"
 
 	"treeline/pkg/event"
 )
@@ -31,7 +30,7 @@ type Progress struct {
 	Entries map[string]map[int32]Entry
 }
 
-// ReadProgress returns the progress of every table that the pipeline's consumer made, by name.
+// ReadProgress returns the progress of every table that a consumer made, by name.
 // It fails if another pipeline's table has the name of one that is configured.
 func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
 	shards, err := db.Shards(ctx)
@@ -52,7 +51,7 @@ func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
 			}
 		}
 		for name, t := range state.Tables {
-			if _, done := all[name]; !done && strings.HasPrefix(t.Topic, db.config.Name+".") {
+			if _, done := all[name]; !done && t.Topic != "" {
 				all[name] = ProgressOf(name, shards, states)
 			}
 		}
