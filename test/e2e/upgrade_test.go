@@ -132,10 +132,9 @@ const replayedRows = 30_000
 
 // killedInReplay has the ledger refuse the twins' positions, so that neither gets past its first batch.
 func killedInReplay(p *pipeline) {
-	p.ch("ALTER TABLE {name}.treeline_offsets ADD CONSTRAINT refuse CHECK toString(table_uuid) IN " +
+	p.ch("ALTER TABLE {name}.treeline_offsets ADD CONSTRAINT refuse CHECK position = 0 OR toString(table_uuid) IN " +
 		p.chValue("SELECT groupArray(toString(uuid)) FROM system.tables WHERE database = '{name}'"))
-	asking(control.ReplayOf("items"), "replay", "items")(p)
-	asking(control.ReplayOf("public.t"), "replay", "t")(p)
+	asking(control.ReplayOf("public.t"), "replay", "items", "t")(p)
 	untilCH("SELECT countIf(total_rows > 0) = 2 FROM system.tables WHERE database = '{name}' AND startsWith(name, '_treeline_replay_')")(p)
 	p.kill("consumer")
 	var rows uint64
