@@ -65,6 +65,7 @@ func (p *producer) delivered(t *table, cells []cell) {
 		if t.SetAside == 0 {
 			t.SetAsideSince = 0
 		}
+		p.sweepIfDelivered(t)
 	}
 }
 
@@ -78,5 +79,5 @@ func (p *producer) forgetUndelivered(t *table) {
 	for row := range t.deadLetters {
 		p.withdraw(t, row)
 	}
-	t.SetAside, t.SetAsideSince, t.Inexact, t.touched = 0, 0, 0, true
+	t.SetAside, t.SetAsideSince, t.Unswept, t.Inexact, t.touched = 0, 0, 0, 0, true
 }

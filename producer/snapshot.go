@@ -109,12 +109,21 @@ func (p *producer) advanceLoad(t *table, chunk result, done bool) {
 		return
 	}
 	if len(t.Load.Leaves) == 0 {
-		p.broadcast(t, event.Event{Op: event.Sweep, Version: t.Load.Since})
+		t.Unswept = t.Load.Since
+		p.sweepIfDelivered(t)
 	}
 	p.Log.Info("load finished", "table", t.Name, "rows", t.Load.Rows)
 	t.Load = tracking.Load{Rows: t.Load.Rows} // for snapshot to show
 	if p.nextLoad() == nil {
 		p.nextTick = time.Time{} // someone is likely waiting for the next mark
+	}
+}
+
+// sweepIfDelivered removes the rows that the last load did not find, once none is set aside.
+func (p *producer) sweepIfDelivered(t *table) {
+	if t.Unswept != 0 && t.SetAside == 0 {
+		p.broadcast(t, event.Event{Op: event.Sweep, Version: t.Unswept})
+		t.Unswept = 0
 	}
 }
 

@@ -58,6 +58,8 @@ type Table struct {
 	SetAside int64 `json:"set_aside"`
 	// SetAsideSince is a source time before which none of those rows had changed; 0 if there is none.
 	SetAsideSince event.Version `json:"set_aside_since"`
+	// Unswept is the version of a load's sweep that waits until those rows are delivered, or 0. It would remove their earlier versions.
+	Unswept event.Version `json:"unswept"`
 }
 
 // Attribute is a source column, published or not.

@@ -196,6 +196,7 @@ func TestEveryMoment(t *testing.T) {
 		with(trackerScenario("asOf stops at a row set aside",
 			sql("UPDATE t SET body = repeat('x', 20000) WHERE id = 2", "UPDATE t SET confidential = true WHERE id = 2", count), stuck("id=2"),
 			chIs("SELECT n FROM {name}.items FINAL WHERE id = 1", "1"), replies("Count", everything+`, "maxStaleness": "0s"}`, "unavailable"),
+			fails("snapshot t", "id=2"), chIs("SELECT count() FROM {name}.items FINAL", "2"), // the load's sweep spares the earlier version
 			sql("UPDATE t SET body = '' WHERE id = 2"), wait, replies("Count", everything+`, "maxStaleness": "3600s"}`, `"count":"1"`),
 		), "", "max_row_bytes: 10000\napi: {timeout: 3s}"),
 		with(trackerScenario("rows wait while a revoke is set aside",
