@@ -13,11 +13,16 @@ import (
 // has reached. So committed <= arrived, unless that ClickHouse is another one, or has just lost its data.
 type group struct {
 	members int
+	// begun says that some consumer has committed offsets, if only the zeros that start its first batch.
+	begun bool
 	// committed is the sum of the group's offsets, and arrived that of the ledger's positions in the same topics.
 	committed, arrived int64
 }
 
-func (g group) ahead() bool { return g.members > 0 && g.committed > g.arrived }
+// elsewhere reports whether the topics have been read, and none of it is in this ClickHouse.
+func (g group) elsewhere() bool { return g.begun && g.arrived == 0 }
+
+func (g group) ahead() bool { return g.members > 0 && (g.committed > g.arrived || g.elsewhere()) }
 
 func (g *Guard) readGroup(ctx context.Context, db *warehouse.DB) (group, error) {
 	state, err := g.cluster.DescribeGroup(ctx, g.config.ConsumerGroup()) // first, since both only rise
@@ -34,7 +39,7 @@ func (g *Guard) readGroup(ctx context.Context, db *warehouse.DB) (group, error) 
 			arrived[topicID] = max(arrived[topicID], position)
 		}
 	}
-	read := group{members: state.Members}
+	read := group{members: state.Members, begun: true}
 	for topicID, offset := range state.Offsets {
 		read.committed, read.arrived = read.committed+offset, read.arrived+arrived[topicID]
 	}

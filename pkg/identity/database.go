@@ -48,7 +48,7 @@ func (s *survey) checkDatabase(ctx context.Context) error {
 		return err
 	}
 	group, err := s.readGroup(ctx, s.db)
-	if err != nil || group.committed == 0 || group.arrived > 0 {
+	if err != nil || !group.elsewhere() {
 		return err
 	}
 	return refuse(fmt.Errorf("the topics of %s belong to another pipeline: they were filled from another database than that of postgres.url, and into another ClickHouse than that of clickhouse.url; "+
