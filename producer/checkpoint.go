@@ -30,6 +30,9 @@ func (p *producer) commit(ctx context.Context) error {
 	if err := p.completeAll(ctx); err != nil { // the position counts the waiting rows as sent
 		return err
 	}
+	if err := p.sendWitness(ctx); err != nil {
+		return err
+	}
 	for _, t := range p.tables {
 		if t.touched {
 			if err := p.save(t); err != nil {

@@ -34,7 +34,7 @@ type probe struct {
 	message string
 	// passed is the last version given by then.
 	passed event.Version
-	// asOf and tables are from a reading of the catalog, if the probe follows one.
+	// asOf and tables are from the reading of the catalog that it follows. A witness has none.
 	asOf   event.Version
 	tables []probedTable
 }
@@ -65,18 +65,17 @@ func (p *producer) tick(ctx context.Context) error {
 	if len(p.probes) == maxProbes {
 		return nil
 	}
-	pr := probe{asOf: p.catalog.Now}
+	pr := probe{message: rand.Text(), passed: p.position.Version, asOf: p.catalog.Now}
 	for _, t := range p.tables {
 		pr.tables, t.resting = append(pr.tables, probedTable{t.Membership, t.NextFloor()}), true
 		t.Load.NotBefore = min(t.Load.NotBefore, pr.asOf) // the source's clock may have gone back
 	}
-	return p.send(ctx, pr)
+	p.probes = append(p.probes, pr)
+	return p.emit(ctx, pr.message)
 }
 
-func (p *producer) send(ctx context.Context, pr probe) error {
-	pr.message, pr.passed = rand.Text(), p.position.Version
-	p.probes = append(p.probes, pr)
-	if _, err := p.conn.Exec(ctx, "SELECT pg_logical_emit_message(true, $1::text, $2::text)", p.Config.Name, pr.message); err != nil {
+func (p *producer) emit(ctx context.Context, message string) error {
+	if _, err := p.conn.Exec(ctx, "SELECT pg_logical_emit_message(true, $1::text, $2::text)", p.Config.Name, message); err != nil {
 		return fmt.Errorf("send a mark through the WAL: %w", err)
 	}
 	return nil
@@ -84,13 +83,18 @@ func (p *producer) send(ctx context.Context, pr probe) error {
 
 // receive takes a message from the WAL. Only this run's oldest probe counts, since probes commit in order.
 func (p *producer) receive(prefix, content []byte) {
-	if len(p.probes) > 0 && string(prefix) == p.Config.Name && string(content) == p.probes[0].message {
+	if string(prefix) != p.Config.Name {
+		return
+	}
+	p.meetWitness(string(content))
+	if len(p.probes) > 0 && string(content) == p.probes[0].message {
 		p.returned, p.probes = new(p.probes[0]), slices.Delete(p.probes, 0, 1)
 	}
 }
 
 // pass acts on a probe that has come back.
 func (p *producer) pass(ctx context.Context, pr *probe) error {
+	p.checkWitness()
 	for _, t := range p.tables {
 		t.unmarked = t.unmarked || t.lastRead > p.passed // a view's rows wait to hear of it
 		if t.Ahead != 0 && t.Ahead <= pr.passed {
@@ -181,19 +185,15 @@ func (p *producer) markInterim(ctx context.Context) error {
 		p.nextInterim = began.Add(10 * time.Since(began))
 	}
 
-	wanted, reading := map[config.TableName]bool{}, false
+	wanted := map[config.TableName]bool{}
 	for _, t := range p.tables {
 		if t.awaitsMark() {
 			for _, name := range t.companions {
 				wanted[name] = true
 			}
-			reading = reading || t.lastRead > p.passed && t.Load.Since == 0
 		}
 	}
 	p.mark(p.next(p.position.CommitTime), slices.DeleteFunc(slices.Clone(p.tables), func(t *table) bool { return !wanted[t.rules.Name] }))
-	if reading && len(p.probes) == 0 { // rows that were read by key wait for one
-		return p.send(ctx, probe{})
-	}
 	return nil
 }
 

@@ -51,6 +51,7 @@ type producer struct {
 
 	transaction
 	marks
+	witness witness
 	scratch
 	// unseen lists decoded transactions that other connections may not see yet.
 	unseen []uint32
@@ -78,6 +79,7 @@ func (s Service) run(ctx context.Context) error {
 		if err := p.open(ctx); err != nil {
 			return err
 		}
+		p.witness.inherited = p.position.Witness != ""
 		targets := s.Config.Targets()
 		for _, t := range p.tables {
 			t.role = roleOf(s.Config, targets, t.rules.Name)

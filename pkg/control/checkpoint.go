@@ -31,6 +31,9 @@ type Position struct {
 	Version event.Version `json:"version"`
 	// AsOf is the source time of the last probe that has come back, or 0.
 	AsOf event.Version `json:"as_of"`
+	// Witness is the message of a probe that was sent after the last reading of rows, until the stream has met it.
+	// A server whose WAL lacks it has lost commits that the reading may have shown.
+	Witness string `json:"witness"`
 	// Gap records a gap that only the stream could show.
 	Gap string `json:"gap"`
 }

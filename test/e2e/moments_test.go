@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -250,3 +253,25 @@ func TestEveryMoment(t *testing.T) {
 
 // expireTombstones has ClickHouse apply the TTL to each part by itself.
 var expireTombstones = all(ch("ALTER TABLE {name}.siphon_t MATERIALIZE TTL SETTINGS mutations_sync = 1"), ch("ALTER TABLE {name}.items MATERIALIZE TTL SETTINGS mutations_sync = 1"))
+
+// TestLostCommit has PostgreSQL come back without a commit that a read by key has shown and the stream had not reached, as a failover can.
+func TestLostCommit(t *testing.T) {
+	var backup string
+	scenario{
+		before: "ALTER TABLE t ADD g text GENERATED ALWAYS AS (upper(v)) STORED; CREATE TABLE filler (id serial PRIMARY KEY)", settings: "tables: [{name: t}, {name: filler}]", services: "producer consumer",
+		steps: []step{
+			stop("producer"), sql("UPDATE t SET v = 'kept' WHERE id = 1", "INSERT INTO filler SELECT FROM generate_series(1, 1000000)"),
+			restartPostgres(func(p *pipeline) {
+				backup = filepath.Join(filepath.Dir(servers.Postgres.Dir), "before-the-lost-commit")
+				p.must(exec.Command("cp", "-a", servers.Postgres.Dir, backup).Run())
+			}),
+			sql("UPDATE t SET v = 'lost' WHERE id = 1"), start("producer"), midTransaction, kill("producer"),
+			untilCH("SELECT count() FROM {name}.siphon_t FINAL WHERE v = 'lost'"),
+			restartPostgres(func(p *pipeline) {
+				p.must(os.RemoveAll(servers.Postgres.Dir))
+				p.must(os.Rename(backup, servers.Postgres.Dir))
+			}),
+			start("producer"),
+		},
+	}.run(t)
+}

@@ -35,21 +35,19 @@ func copyIn(rows int) step {
 }
 
 // partlySent leaves the producer frozen with its checkpoint inside one large transaction.
-// It runs only in short turns, so that the moment cannot pass while the checkpoint is being read.
-func partlySent(rows int) step {
-	return func(p *pipeline) {
-		producer := p.services["producer"]
+func partlySent(rows int) step { return all(freeze("producer"), copyIn(rows), midTransaction) }
+
+// midTransaction runs the producer only in short turns, so that the moment cannot pass while the checkpoint is being read.
+func midTransaction(p *pipeline) {
+	producer := p.services["producer"]
+	p.until("a part of the transaction is published", func() bool {
+		p.must(producer.Thaw())
+		time.Sleep(30 * time.Millisecond)
 		p.must(producer.Freeze())
-		copyIn(rows)(p)
-		p.until("a part of the transaction is published", func() bool {
-			p.must(producer.Thaw())
-			time.Sleep(30 * time.Millisecond)
-			p.must(producer.Freeze())
-			time.Sleep(100 * time.Millisecond) // a commit is due by the clock
-			at := p.checkpoint().Position
-			return at.Commit >= at.End && at.Sent > 0
-		})
-	}
+		time.Sleep(100 * time.Millisecond) // a commit is due by the clock
+		at := p.checkpoint().Position
+		return at.Commit >= at.End && at.Sent > 0
+	})
 }
 
 const slotOf = " FROM pg_replication_slots WHERE slot_name = '{name}'"
