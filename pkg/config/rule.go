@@ -62,19 +62,3 @@ func (c *Config) resolveRules(f *faults) {
 			v.Name, TablePrefix)
 	}
 }
-
-// Governs reports whether a table's rows place those of a view, add to them, or decide who may see them.
-func (c *Config) Governs(table TableName) bool {
-	targets := c.Targets()
-	for _, v := range c.Views {
-		if slices.Contains(c.Context(v), table) {
-			return true
-		}
-		for _, t := range targets {
-			if slices.Contains(v.RuleTables, t.Table) && slices.Contains(t.Inputs, table) {
-				return true
-			}
-		}
-	}
-	return false
-}

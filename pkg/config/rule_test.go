@@ -36,12 +36,3 @@ func TestRuleThatReadsItsOwnViewIsRefused(t *testing.T) {
 		}
 	}
 }
-
-func TestGoverningTables(t *testing.T) {
-	c := parse(t, withRules("x IN members", "true"))
-	for table, want := range map[string]bool{"tree": true, "grants": true, "t": false, "other": false} {
-		if got := c.Governs(TableName{Schema: "public", Table: table}); got != want {
-			t.Errorf("%s governs: %t", table, got)
-		}
-	}
-}
