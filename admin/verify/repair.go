@@ -53,12 +53,9 @@ func (v *verifier) repair(ctx context.Context, r *result, afterInputs bool) {
 	if afterInputs { // their repair may have mended it
 		v.confirm(ctx, r)
 	}
-	for i, step := range v.remedies(r) {
+	for _, step := range v.remedies(r) {
 		if !r.mendable() || step.byKey && r.unchecked > 0 {
 			continue
-		}
-		if i > 0 && v.blocked(ctx, r) {
-			break
 		}
 		_, _ = fmt.Fprintf(v.Out, "%s: %d rows differ; %s\n", r.Name, r.differing(), step.doing)
 		if err := step.apply(ctx, r); err == nil {
@@ -75,20 +72,6 @@ func (v *verifier) repair(ctx context.Context, r *result, afterInputs bool) {
 	if r.differing() > 0 {
 		r.print(v.Out)
 	}
-}
-
-// blocked reports whether a view's namespaces or links have rows set aside. No rebuilding would then make it equal.
-func (v *verifier) blocked(ctx context.Context, r *result) bool {
-	checkpoint, err := control.ReadCheckpoint(ctx, v.checkpoint)
-	if r.err = err; err != nil {
-		return true
-	}
-	for _, name := range r.Inputs[1:] {
-		if t := checkpoint.Tables[name.String()]; t != nil && t.SetAside > 0 {
-			r.err = fmt.Errorf("its paths or arrays depend on rows of table %s that are set aside; `treeline wait` gives the cause and the remedy for each", name)
-		}
-	}
-	return r.err != nil
 }
 
 // confirm compares the rows that differed again, or the whole target if they are not all known.

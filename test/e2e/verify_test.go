@@ -86,7 +86,7 @@ func TestVerifyFaults(t *testing.T) {
 		},
 		{
 			name: "with the least rights, after a rename", before: "ALTER TABLE t ADD hidden text DEFAULT '" + secret + "'",
-			settings: "tables: [{name: t, columns: [id, v]}]", compare: equal("siphon_t", "TABLE t", "hidden"),
+			settings: "tables: [{name: t, exclude: [hidden]}]", compare: equal("siphon_t", "TABLE t", "hidden"),
 			steps: []step{
 				plant("siphon_t", "'wrong' AS v", "id = 1"), in(superuser, "ALTER TABLE t RENAME v TO w; ALTER TABLE t RENAME hidden TO v; ALTER TABLE t RENAME TO renamed",
 					"ALTER TABLE renamed OWNER TO postgres; GRANT SELECT (id, w) ON renamed TO {name}"),
@@ -134,7 +134,7 @@ func TestVerifyEscalates(t *testing.T) {
 			name: "not while a namespace is set aside", before: tree + "ALTER TABLE namespaces ADD note text", settings: "max_row_bytes: 1024" + treeSettings(byIDs), compare: sameViews,
 			steps: []step{withoutReload(
 				sql("UPDATE namespaces SET traversal_ids = '{2,100}', note = repeat('n', 2000) WHERE id = 100"),
-				fails("verify --repair items", "1000 differ", "id=4: under a stale path", "depend on rows of table public.namespaces that are set aside"), sql("UPDATE namespaces SET note = ''"),
+				fails("verify --repair items", "1000 differ", "table public.namespaces has rows set aside"), sql("UPDATE namespaces SET note = ''"),
 			)},
 		},
 		{
