@@ -78,8 +78,10 @@ var allFaults = []fault{
 			})
 		}
 		alter("ADD CONSTRAINT IF NOT EXISTS refusal CHECK id < 0")
-		c.idle(6 * time.Second)
+		time.Sleep(3 * time.Second) // long enough for a revoke, and a write after it
+		c.idle(3 * time.Second)
 		alter("DROP CONSTRAINT IF EXISTS refusal")
+		time.Sleep(4 * time.Second) // past the consumer's longest pause, so that the next refusal finds users with access
 	}},
 	{"crash Kafka", func(c *campaign) { c.crash(servers.Kafka) }},
 	{"crash ClickHouse", func(c *campaign) { c.crashed = true; c.crash(servers.ClickHouse) }},

@@ -175,7 +175,7 @@ func (c *campaign) keepSecrets(stop context.Context) error {
 func (c *campaign) view() func(context.Context) error {
 	api, random := c.grpc(), rand.New(rand.NewPCG(c.random.Uint64(), 0))
 	return func(stop context.Context) error {
-		for ; stop.Err() == nil; time.Sleep(60 * time.Millisecond) {
+		for ; stop.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			table, user := docTables[random.IntN(2)], max(int(c.author.users.Load())-random.IntN(3*usersAtOnce), 0)
 			request := &pb.ListRequest{View: "shown_" + table, Path: "1/", Viewer: map[string]string{"user": strconv.Itoa(user)}, MaxStaleness: durationpb.New(time.Hour)}
 			brief, cancel := context.WithTimeout(c.Context(), 2*time.Second)
