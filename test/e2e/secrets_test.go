@@ -168,6 +168,11 @@ func (c *campaign) keepSecrets(stop context.Context) error {
 			return err
 		}
 	}
+	if a.widening%3 == 2 { // until it is dropped, the old column may be published under the twin's name
+		if err := session.transact(a.widen()); err != nil {
+			return err
+		}
+	}
 	return session.close()
 }
 
