@@ -24,7 +24,7 @@ const servicePatience = time.Minute
 // ClickHouse has the result. A rate above 0 limits each table's rows per second.
 //
 // A view stands for its tables, and is rebuilt too. It takes no changes meanwhile, and the API would refuse
-// one that has a rule. So that one is replayed after the loads instead, and rebuilt only if its topic is not whole.
+// one that has a rule, or whose rule reads it. Those are replayed after the loads instead, and rebuilt only if the topic is not whole.
 func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	all := len(names) == 0
 	targets, err := a.Find(names)
@@ -54,7 +54,9 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 		tables = append(tables, sources(t)...)
 		switch {
 		case all || !t.View:
-		case slices.ContainsFunc(a.Config.Views, func(v config.View) bool { return v.Name == t.Name && v.Visibility != nil }):
+		case slices.ContainsFunc(a.Config.Views, func(v config.View) bool {
+			return v.Name == t.Name && v.Visibility != nil || slices.Contains(v.RuleTables, t.Table)
+		}):
 			ruled, w.mendViews = append(ruled, t.Name), true
 		default:
 			if err := w.rebuild(ctx, t.Name, now); err != nil {

@@ -249,6 +249,7 @@ func (s *sink) add(b *batch, i int, e *event.Event, from *source) error {
 	case e.Op == event.Mark && e.AsOf == 0:
 	case e.Op == event.Mark:
 		s.seen[i] = e.AsOf
+		// A table's mark has one of the producer's versions. A view's has its own, and names the one that it passes on.
 		if entry.Gap == 0 && s.target.View {
 			s.whole[i] = promise{e.AsOf, e.Passed}
 		} else if entry.Gap == 0 {

@@ -59,8 +59,8 @@ func (t *table) enqueue(row waitingRow) {
 	name := t.rowName(row.cells)
 	if i, found := t.lastWaiting[name]; found {
 		last := &t.waiting[i]
-		if last.epoch == row.epoch && last.incomplete() && row.incomplete() {
-			row.op = last.op
+		if last.epoch == row.epoch && last.incomplete() && row.incomplete() && !t.changesPlace(last, &row) {
+			row.op, row.from.lsn = last.op, last.from.lsn
 			*last = row
 			return
 		}
@@ -144,12 +144,18 @@ func (p *producer) publishWaiting(ctx context.Context, t *table, row waitingRow,
 	}
 	if t.misplaces(row.cells, read) {
 		p.runAhead(t)
+		row.from.lsn = 0 // or the enricher would take the move for as old as the event
 	}
 	row.from.read = true
 	if read == nil {
 		return p.publish(ctx, t, event.Delete, row.from, t.onlyKey(row.cells))
 	}
 	return p.publish(ctx, t, row.op, row.from, read)
+}
+
+// changesPlace reports whether the later of two waiting rows may have another place in the tree.
+func (t *table) changesPlace(earlier, later *waitingRow) bool {
+	return t.placing != nil && (&earlier.columns[0] != &later.columns[0] || t.misplaces(earlier.cells, later.cells))
 }
 
 // misplaces reports whether a row, as it was read, has another place in the tree than its event gives it.

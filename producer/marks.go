@@ -23,7 +23,7 @@ const (
 type marks struct {
 	probes   []probe
 	returned *probe // in the transaction that is being decoded
-	// passed is that of the last probe to come back.
+	// passed is the version up to which the stream has caught up with all readings of rows.
 	passed event.Version
 	// lastMark is when tables were last marked. No interim mark comes before nextInterim.
 	nextTick, lastMark, nextInterim time.Time
@@ -119,8 +119,10 @@ func (p *producer) passReading(ctx context.Context, pr *probe) error {
 		return err
 	}
 	version := p.next(p.position.CommitTime)
+	// Loads wake together. If they took turns, no mark would ever find all of a view's tables whole.
+	ahead := slices.ContainsFunc(p.tables, func(t *table) bool { return t.Ahead != 0 && t.Load.Since != 0 })
 	for i, t := range p.tables {
-		t.touched, t.resting = true, t.Ahead != 0 && t.resting
+		t.touched, t.resting = true, t.resting && ahead
 		if was := pr.tables[i]; was.membership != "" && was.membership == t.Membership {
 			t.Floor, t.places = was.floor, nil
 		}

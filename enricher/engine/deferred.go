@@ -10,7 +10,8 @@ import (
 
 // A row that the producer has read by key may be newer than the front: it may name a namespace that is not there yet, or have
 // been written after a link's removal that is still to come. Such a change is deferred until a front has passed the reading,
-// and the row's later changes queue behind it. So are all changes of rows that are themselves part of the context.
+// and the row's later changes queue behind it. Rows that are themselves part of the context are read before there is a
+// front, so their changes are always deferred.
 
 func deferredKey(number int64) []byte {
 	return binary.BigEndian.AppendUint64(key(deferredSpace), uint64(number))
@@ -22,6 +23,9 @@ func (e *Engine) admit(in input, rowKey []byte, r row, needs event.Version) {
 	case e.pathsOnly(): // its rows wait for the cut as it is
 		e.applyChange(rowKey, r, needs)
 	case in.context, needs > e.front.Passed, e.isWaiting(rowKey), r.op == event.Sweep && e.Progress.Released < e.Progress.Deferred:
+		if needs == 0 && !in.context { // the tree's history may be gone by the release
+			r.path = e.pathAt(r.home, r.lsn)
+		}
 		k := deferredKey(e.Progress.Deferred)
 		e.Progress.Deferred++
 		e.store.Set(k, r.appendTo(avro.AppendBytes(avro.AppendLong(nil, int64(needs)), rowKey)))
@@ -53,6 +57,11 @@ func (e *Engine) release() bool {
 			e.store.Delete(waiter)
 		}
 		r, _ := decodeRow(v.Rest())
+		if len(r.path) > 0 && !bytes.Equal(r.path, e.settledPath(r.home)) {
+			for i := range e.promises { // the row has yet to follow a move that they may cover
+				e.promises[i].round = e.Progress.Round
+			}
+		}
 		e.applyChange(rowKey, r, needs)
 		e.spend(0)
 	}

@@ -13,20 +13,9 @@ import (
 // emit publishes a row. A move is followed by its trace, which takes the place of the values under the old path.
 func (e *Engine) emit(rowKey []byte, r *row, ev event.Event) {
 	e.outRow = avro.AppendBytes(append(e.outRow[:0], avro.Present), r.path)
-	if present := len(e.plan.Bodies) - 1; r.layout == present {
-		e.outRow, ev.Inexact = append(e.outRow, r.body...), r.inexact
-	} else {
-		if e.oldBodies[r.layout] == nil {
-			e.oldBodies[r.layout] = event.Project(e.plan.Bodies[r.layout], e.plan.Bodies[present])
-		}
-		fields, err := e.oldBodies[r.layout].Row(r.body)
-		if err != nil {
-			e.fail(err)
-		}
-		for _, f := range fields {
-			e.outRow = append(e.outRow, f...)
-		}
-		ev.Inexact = e.oldBodies[r.layout].Inexact(r.inexact)
+	e.outRow, ev.Inexact = e.appendBody(e.outRow, r), r.inexact
+	if toPresent := e.toPresent(r.layout); toPresent != nil {
+		ev.Inexact = toPresent.Inexact(r.inexact)
 	}
 	e.outRow = e.arrays(e.outRow, rowKey)
 	ev.Needs = max(e.front.Version, e.Progress.Cut)
@@ -34,6 +23,34 @@ func (e *Engine) emit(rowKey []byte, r *row, ev event.Event) {
 	if ev.IsMove() {
 		e.emitTombstone(rowKey, ev.OldPath, event.Event{Version: ev.Version - 1, OldPath: ev.OldPath})
 	}
+}
+
+// toPresent returns what maps a stored body onto the present columns, or nil if it has those.
+func (e *Engine) toPresent(layout int) *event.Projection {
+	present := len(e.plan.Bodies) - 1
+	if layout == present {
+		return nil
+	}
+	if e.oldBodies[layout] == nil {
+		e.oldBodies[layout] = event.Project(e.plan.Bodies[layout], e.plan.Bodies[present])
+	}
+	return e.oldBodies[layout]
+}
+
+// appendBody appends a row's body with the present columns.
+func (e *Engine) appendBody(dst []byte, r *row) []byte {
+	toPresent := e.toPresent(r.layout)
+	if toPresent == nil {
+		return append(dst, r.body...)
+	}
+	fields, err := toPresent.Row(r.body)
+	if err != nil {
+		e.fail(err)
+	}
+	for _, f := range fields {
+		dst = append(dst, f...)
+	}
+	return dst
 }
 
 // emitTombstone publishes a delete, with no value but the path and the key.

@@ -200,6 +200,9 @@ func (r *run) deliver(partition int32, record record) {
 	asOf := r.table.promised[partition]
 	if row := r.table.live(r.t, changed); row != nil && asOf > r.db.blurred && !r.db.paths {
 		r.db.checkExisted(r.t, changed, row)
+		if asOf > r.db.undated && e.LSN != 0 && e.Op != event.Delete && !r.db.readLate[row[revColumn]] {
+			r.db.checkPathAtCommit(r.t, row)
+		}
 	}
 	for id := 1; id <= ids && asOf > r.db.blurred; id++ {
 		if id == changed || e.Op == event.Mark && event.Partition(rowKey(id), 2) == partition {

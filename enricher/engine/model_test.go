@@ -226,6 +226,14 @@ func (d *database) checkExisted(t *testing.T, id int, row tuple) {
 	}
 }
 
+// checkPathAtCommit is for a change that the stream brought whole.
+func (d *database) checkPathAtCommit(t *testing.T, row tuple) {
+	w := d.written[row[revColumn]]
+	if want := d.history[w.commit].homes[number(w.home)]; row[pathColumn] != want {
+		t.Fatalf("row %v was written under %s", row, want)
+	}
+}
+
 func (w *warehouse) checkEqual(t *testing.T, d *database) {
 	for id, m := range d.model().rows {
 		var want tuple

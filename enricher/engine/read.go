@@ -17,6 +17,7 @@ import (
 // queues then stand at the same mark. It reports whether it got anywhere.
 func (e *Engine) read(queues []Queue) (advanced bool) {
 	spent, heads := e.spent, make([]event.Event, len(queues))
+	// Sweeps do not wait for the cut, since the context is not whole until they are done.
 	if e.readContext(queues, heads) && e.drain(sweepJob) && e.readRows(queues, heads) && e.release() {
 		e.skip(queues, heads, e.front.Version)
 		e.cut(heads)
@@ -156,7 +157,7 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 	if err != nil {
 		return err
 	}
-	deleted, commit := ev.Op == event.Delete, commitOf(ev.LSN, ev.Needs)
+	deleted, commit := ev.Op == event.Delete, ev.LSN
 	e.newKey = e.appendOrdered(e.newKey[:0], recordKey)
 	if in.table == b.Namespaces {
 		e.changeNode(nodeID(nil, namespaceNode, b.ID, fields), e.namespace(at, fields), deleted, commit)
@@ -173,14 +174,6 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 		e.admit(in, e.newKey, e.newRow(at, ev, s, fields), ev.Needs)
 	}
 	return nil
-}
-
-// commitOf returns the commit that gave a row its values, or 0 if they were read from the table.
-func commitOf(lsn int64, needs event.Version) int64 {
-	if needs != 0 {
-		return 0
-	}
-	return lsn
 }
 
 // cut begins to apply what the round has gathered.

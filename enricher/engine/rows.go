@@ -78,6 +78,7 @@ func (e *Engine) newRow(at stamp, ev *event.Event, s *source, fields []column.Fi
 // pathsOnly says that the view is namespace_traversal_paths: keyed by id alone, and with nothing to tell but paths.
 func (e *Engine) pathsOnly() bool { return e.binding.Columns[0].Key == 0 }
 
+// applyChange takes a row that has a path only if that was worked out before it was deferred.
 func (e *Engine) applyChange(rowKey []byte, r row, needs event.Version) {
 	switch {
 	case r.op == event.Sweep:
@@ -88,22 +89,28 @@ func (e *Engine) applyChange(rowKey []byte, r row, needs event.Version) {
 		e.changeNamespaceRow(rowKey, r)
 	default:
 		old := e.previous(rowKey)
+		path := e.pathOfChange(&r, &old, needs)
 		r.filed, r.path, r.round = old.filed, old.path, old.round
-		switch {
-		case !r.repeats(&old):
-			e.place(rowKey, &r, e.pathAt(r.home, commitOf(r.lsn, needs)))
-		case old.round == e.Progress.Round:
-			e.place(rowKey, &r, old.path)
-		default:
-			e.place(rowKey, &r, e.settledPath(r.home))
-		}
+		e.place(rowKey, &r, path)
 		e.putRow(rowKey, &r)
 	}
 }
 
-// repeats reports whether a load has found a row as it was. It then stays where it is: by the front it may have left its home.
-func (r *row) repeats(old *row) bool {
-	return r.op == event.Read && len(old.path) > 0 && bytes.Equal(r.home, old.filed) && (r.layout != old.layout || bytes.Equal(r.body, old.body))
+// pathOfChange returns where a row's new values belong.
+func (e *Engine) pathOfChange(r, old *row, needs event.Version) []byte {
+	// A row that a load has found unchanged stays where it is. By the front it may have left its home, and that may have moved.
+	unchanged := r.op == event.Read && len(old.path) > 0 && bytes.Equal(r.home, old.filed) && bytes.Equal(e.appendBody(nil, r), e.appendBody(nil, old))
+	switch {
+	case len(r.path) > 0:
+		return r.path
+	case unchanged && old.round == e.Progress.Round:
+		return old.path
+	case unchanged: // a move may have yet to come to it, and will pass over a row of this round
+		return e.settledPath(r.home)
+	case needs != 0: // its values are from the table, and of no known commit
+		return e.pathAt(r.home, atFront)
+	}
+	return e.pathAt(r.home, r.lsn)
 }
 
 // previous returns the stored row, after publishing a change that it still holds, so that each change reaches the view.

@@ -70,6 +70,8 @@ type database struct {
 	// unread holds the steps that fill in the events which wait to be read by key. firstUnread is the version of the oldest.
 	unread      []func()
 	firstUnread event.Version
+	// readLate holds the revs that such readings have found.
+	readLate map[string]bool
 	// written has each version of the view's rows by its rev, and passing the homes that rows have had within the open transaction.
 	written map[string]write
 	passing [ids + 1][]int
@@ -84,7 +86,7 @@ type write struct {
 func newDatabase(s scenario, r *rand.Rand, c *config.Config) *database {
 	d := &database{
 		scenario: s, rand: r, registry: &registry{}, clock: 1000, lastColumn: revColumn,
-		changes: map[int][]int64{}, gaps: map[*table]event.Version{}, withheld: map[event.Version]bool{}, written: map[string]write{},
+		changes: map[int][]int64{}, gaps: map[*table]event.Version{}, withheld: map[event.Version]bool{}, written: map[string]write{}, readLate: map[string]bool{},
 	}
 	create := func(name string, columns ...column.Column) *table {
 		columns = append([]column.Column{{Name: "id", Type: bigint, Key: 1}}, columns...)
@@ -181,7 +183,7 @@ func (d *database) readLater(e event.Event, id int, log *[]record, offset int) {
 		if row == nil {
 			e.Op, row = event.Delete, tuple{idColumn: strconv.Itoa(id)}
 		}
-		e.Row, e.Needs = encode(columns, row), e.Version
+		e.Row, e.Needs, d.readLate[row[revColumn]] = encode(columns, row), e.Version, true
 		(*log)[offset].value = e.Append(nil)
 	})
 }
