@@ -200,7 +200,7 @@ func (r *run) deliver(partition int32, record record) {
 	asOf := r.table.promised[partition]
 	if row := r.table.live(r.t, changed); row != nil && asOf > r.db.blurred && !r.db.paths {
 		r.db.checkExisted(r.t, changed, row)
-		if asOf > r.db.undated && e.LSN != 0 && e.Op != event.Delete && !r.db.readLate[row[revColumn]] {
+		if asOf > r.db.undated && e.LSN != 0 && e.Op != event.Delete && !r.db.readLate[[2]int64{int64(changed), e.LSN}] {
 			r.db.checkPathAtCommit(r.t, row)
 		}
 	}

@@ -70,8 +70,8 @@ type database struct {
 	// unread holds the steps that fill in the events which wait to be read by key. firstUnread is the version of the oldest.
 	unread      []func()
 	firstUnread event.Version
-	// readLate holds the revs that such readings have found.
-	readLate map[string]bool
+	// readLate holds the id and the commit of each such event.
+	readLate map[[2]int64]bool
 	// written has each version of the view's rows by its rev, and passing the homes that rows have had within the open transaction.
 	written map[string]write
 	passing [ids + 1][]int
@@ -86,7 +86,7 @@ type write struct {
 func newDatabase(s scenario, r *rand.Rand, c *config.Config) *database {
 	d := &database{
 		scenario: s, rand: r, registry: &registry{}, clock: 1000, lastColumn: revColumn,
-		changes: map[int][]int64{}, gaps: map[*table]event.Version{}, withheld: map[event.Version]bool{}, written: map[string]write{}, readLate: map[string]bool{},
+		changes: map[int][]int64{}, gaps: map[*table]event.Version{}, withheld: map[event.Version]bool{}, written: map[string]write{}, readLate: map[[2]int64]bool{},
 	}
 	create := func(name string, columns ...column.Column) *table {
 		columns = append([]column.Column{{Name: "id", Type: bigint, Key: 1}}, columns...)
@@ -177,13 +177,14 @@ func (d *database) readLater(e event.Event, id int, log *[]record, offset int) {
 	if d.unread == nil {
 		d.firstUnread = e.Version
 	}
+	d.readLate[[2]int64{int64(id), e.LSN}] = true
 	columns := d.issues.schema.Columns
 	d.unread = append(d.unread, func() {
 		row := d.issues.rows[id]
 		if row == nil {
 			e.Op, row = event.Delete, tuple{idColumn: strconv.Itoa(id)}
 		}
-		e.Row, e.Needs, d.readLate[row[revColumn]] = encode(columns, row), e.Version, true
+		e.Row, e.Needs = encode(columns, row), e.Version
 		(*log)[offset].value = e.Append(nil)
 	})
 }
@@ -394,7 +395,7 @@ func compact(log []record, n int) {
 // act does one thing at the source.
 func (d *database) act() {
 	n := d.rand.IntN(100)
-	if n%5 == 0 || n >= 92 {
+	if n%20 == 0 || n >= 92 && (d.ddl || d.compaction) {
 		d.catchUp()
 	}
 	switch {
