@@ -57,8 +57,8 @@ func (e *Engine) release() bool {
 			e.store.Delete(waiter)
 		}
 		r, _ := decodeRow(v.Rest())
-		if len(r.path) > 0 && !bytes.Equal(r.path, e.settledPath(r.home)) {
-			for i := range e.promises { // the row has yet to follow a move that they may cover
+		if r.op == event.Sweep || len(r.path) > 0 && !bytes.Equal(r.path, e.settledPath(r.home)) {
+			for i := range e.promises { // they may cover the sweep or a move of this row, which is left to this round's cut
 				e.promises[i].round = e.Progress.Round
 			}
 		}
