@@ -157,9 +157,9 @@ func (a Admin) checkTopics(ctx context.Context) (faults []error, note string) {
 	names := []string{c.CheckpointTopic(), c.DeadLetterTopic(), c.SchemaTopic(), c.ControlTopic()}
 	for _, t := range c.Targets() {
 		names = append(names, t.Topic)
-	}
-	for _, v := range c.Views {
-		names = append(names, c.ChangelogTopic(v.Name))
+		if t.View {
+			names = append(names, c.ChangelogTopic(t.Name))
+		}
 	}
 	audit, err := a.Kafka.Audit(ctx, names...)
 	if err != nil {

@@ -17,12 +17,17 @@ import (
 	"treeline/pkg/warehouse"
 )
 
-// Replay has the consumer rebuild the named tables and views from their topics, and returns when the new tables serve.
+// Replay has the consumer rebuild the named tables and views, with their shortcuts, from their topics, and returns when the new tables serve.
 func (a Admin) Replay(ctx context.Context, names []string) error {
 	targets, err := a.Find(names)
 	if err != nil {
 		return err
 	}
+	return a.ReplayTargets(ctx, a.WithShortcuts(targets))
+}
+
+// ReplayTargets is Replay for just these.
+func (a Admin) ReplayTargets(ctx context.Context, targets []config.Target) error {
 	db, err := warehouse.Open(a.Config)
 	if err != nil {
 		return err

@@ -25,6 +25,7 @@ const servicePatience = time.Minute
 //
 // A view stands for its tables, and is rebuilt too. It takes no changes meanwhile, and the API would refuse
 // one that has a rule, or whose rule reads it. Those are replayed after the loads instead, and rebuilt only if the topic is not whole.
+// A shortcut is rebuilt from its view's topic.
 func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	all := len(names) == 0
 	targets, err := a.Find(names)
@@ -51,11 +52,13 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	w := &waiter{Admin: a, rebuilt: map[string]event.Version{}, mendViews: all}
 	var tables, ruled []string
 	for _, t := range targets {
-		tables = append(tables, sources(t)...)
+		if t.Of == "" {
+			tables = append(tables, sources(t)...)
+		}
 		switch {
 		case all || !t.View:
 		case slices.ContainsFunc(a.Config.Views, func(v config.View) bool {
-			return v.Name == t.Name && v.Visibility != nil || slices.Contains(v.RuleTables, t.Table)
+			return v.Name == t.Name && v.Rules() != nil || slices.Contains(v.RuleTables, t.Table)
 		}):
 			ruled, w.mendViews = append(ruled, t.Name), true
 		default:
@@ -76,7 +79,7 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	}
 
 	for _, t := range a.Config.Targets() {
-		if slices.ContainsFunc(sources(t), func(table string) bool { return slices.Contains(tables, table) }) {
+		if w.rebuilt[t.Name] != 0 || slices.ContainsFunc(sources(t), func(table string) bool { return slices.Contains(tables, table) }) {
 			w.targets = append(w.targets, t)
 		}
 	}
@@ -123,6 +126,13 @@ func (a Admin) Find(names []string) ([]config.Target, error) {
 		targets = append(targets, known[i])
 	}
 	return targets, nil
+}
+
+// WithShortcuts adds those of the views among the targets.
+func (a Admin) WithShortcuts(targets []config.Target) []config.Target {
+	return slices.DeleteFunc(a.Config.Targets(), func(other config.Target) bool {
+		return !slices.ContainsFunc(targets, func(t config.Target) bool { return t.Name == other.Name || t.Name == other.Of })
+	})
 }
 
 // followLoads shows progress until the producer has read the tables that it can.

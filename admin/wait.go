@@ -114,7 +114,7 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 	}
 
 	for _, t := range w.targets {
-		rebuilding := tables[t.Table].Epoch < w.rebuilt[t.Name]
+		rebuilding := tables[t.Table].Epoch < max(w.rebuilt[t.Name], w.rebuilt[t.Of])
 		if goal, known := w.goals.marks[t.Name]; known && !rebuilding && tables[t.Table].Passed >= goal {
 			continue
 		}
@@ -122,7 +122,11 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 		for _, about := range w.subjectsWithRule(t) {
 			r, reported := reports[about]
 			switch ownGap := r.Gap && about.Stage == control.Consumer && about.Target == t.Name; {
-			case !reported, ownGap && rebuilding:
+			case !reported, r.Gap && about.Target == t.Name && (ownGap || t.Of != "") && rebuilding:
+			case r.Gap && about == control.Subject{Stage: control.Enricher, Target: t.Name} && t.Of != "" && w.mendViews:
+				if err := w.rebuild(ctx, t.Of, w.since); err != nil {
+					return s, err
+				}
 			case ownGap && t.View && w.mendViews:
 				if err := w.rebuild(ctx, t.Name, w.since); err != nil {
 					return s, err
@@ -143,6 +147,9 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 // subjects lists the stages that a target's rows pass through.
 func subjects(t config.Target) []control.Subject {
 	all := []control.Subject{{Stage: control.Producer}, {Stage: control.Enricher, Target: t.Name}, {Stage: control.Consumer}, {Stage: control.Consumer, Target: t.Name}}
+	if t.Of != "" {
+		all = append(all, control.Subject{Stage: control.Enricher, Target: t.Of})
+	}
 	for _, table := range sources(t) {
 		all = append(all, control.Subject{Stage: control.Producer, Target: table})
 	}

@@ -42,6 +42,9 @@ type batch struct {
 	// ahead holds, for each partition that has stopped at a schema which the table does not have yet, that schema.
 	ahead []*source
 
+	// tied says, for each partition, that its last record needs the next one beside it.
+	tied []bool
+
 	block *block // nil until there is a row
 	// room is what it may hold: its free part and its grants.
 	bytes, room, grants int
@@ -67,7 +70,7 @@ type source struct {
 
 func (s *sink) newBatch(repeat *intent) *batch {
 	n := len(s.partitions)
-	b := &batch{repeat: repeat, room: s.free, entries: slices.Clone(s.entries), sweeps: make([]event.Version, n), ahead: make([]*source, n)}
+	b := &batch{repeat: repeat, room: s.free, entries: slices.Clone(s.entries), sweeps: make([]event.Version, n), ahead: make([]*source, n), tied: make([]bool, n)}
 	for p, q := range s.feed.Queues {
 		if q.Lost {
 			b.entries[p].Gap, q.Lost = event.Lost, false
@@ -130,10 +133,12 @@ func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 			}
 			done = done || settled || b.full() || b.nextSchema(s.table.Epoch) != nil || !b.began.IsZero() && time.Since(b.began) > limit
 		}
-		if done {
+		// The rest of a tie is in the same transaction, so it is on its way. A repeat has its ends, and nobody reads a twin.
+		midTie := b.repeat == nil && limits == nil && slices.Contains(b.tied, true)
+		if done && !midTie {
 			return nil
 		}
-		if b.held {
+		if b.held && !midTie {
 			if advanced, err := s.awaitRule(ctx); err != nil || !advanced && b.repeat == nil {
 				return err
 			}
@@ -155,20 +160,22 @@ func (s *sink) collect(ctx context.Context, b *batch, limits []int64) error {
 
 func (s *sink) takeFrom(ctx context.Context, b *batch, i int, below int64) error {
 	q := s.feed.Queues[i]
-	for r := q.Peek(below); r != nil && !b.full(); r = q.Peek(below) {
+	for r := q.Peek(below); r != nil && (!b.full() || b.tied[i]); r = q.Peek(below) {
 		e, err := event.Decode(r.Value)
 		var from *source
 		if err == nil {
 			from, err = s.source(ctx, e.Schema)
 		}
 		if err == nil && from.toTable == nil && from.Epoch >= s.table.Epoch {
-			b.ahead[i], b.repeat = from, nil // a batch that this table cannot take was never inserted
+			b.ahead[i], b.tied[i], b.repeat = from, false, nil // a batch that this table cannot take was never inserted
 			return nil
 		}
 		traced := false
 		if err == nil {
 			switch {
-			case s.mustHold(&e):
+			case s.target.Of != "" && q.Folded() && from.toTable != nil && s.serves(b, i):
+				return errFolded
+			case s.mustHold(&e) && !b.tied[i]:
 				b.held = true
 				return nil
 			case e.IsMove() && q.Second() == nil:
@@ -186,6 +193,7 @@ func (s *sink) takeFrom(ctx context.Context, b *batch, i int, below int64) error
 			return err
 		}
 		q.Take()
+		b.tied[i] = e.Tied
 		if traced {
 			q.Take()
 		}
@@ -196,8 +204,9 @@ func (s *sink) takeFrom(ctx context.Context, b *batch, i int, below int64) error
 	return nil
 }
 
-// errFolded reports a trace without its move. Inserted, it would hide the row until the record that replaced the move had arrived.
-var errFolded = errors.New("compaction has removed a move that the table had yet to take; a new table is being filled from the topic")
+// errFolded reports a trace without its move, or any record that is gone from a shortcut's topic.
+// What is left would hide a row, or count it twice, until the records that replaced the others had arrived.
+var errFolded = errors.New("compaction has removed part of a change that the table had yet to take; a new table is being filled from the topic")
 
 func isTraceOf(r *kgo.Record, move *event.Event) bool {
 	if r.Attrs.IsControl() {

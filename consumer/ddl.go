@@ -65,7 +65,7 @@ func (s *sink) findTable(ctx context.Context, state *warehouse.State) error {
 }
 
 func (s *sink) use(schema *event.Schema) {
-	s.schema, s.layout = schema, newLayout(schema, s.target.View)
+	s.schema, s.layout = schema, newLayout(schema, s.target)
 	s.sources, s.lastSizes = map[event.SchemaID]*source{}, nil
 }
 
@@ -83,7 +83,7 @@ func (s *sink) beginEpoch(ctx context.Context, to *source) error {
 		s.entries[p].Mark, s.entries[p].Passed, s.whole[p] = 0, 0, promise{}
 	}
 	return s.rebuild(ctx, warehouse.Stamp{
-		Format: warehouse.Format, Topic: to.Topic, Epoch: to.Epoch, Revision: to.Revision, Schema: to.id, Replay: s.replayAsked, Shard: s.db.Place(),
+		Format: warehouse.Format, Topic: to.Topic, Epoch: to.Epoch, Revision: to.Revision, Schema: to.id, Replay: s.replayAsked, Shard: s.db.Place(), Basis: to.Basis,
 	}, to.Schema)
 }
 

@@ -7,7 +7,9 @@ import (
 	"strings"
 
 	"treeline/pkg/column"
+	"treeline/pkg/config"
 	"treeline/pkg/event"
+	"treeline/pkg/shortcut"
 	"treeline/pkg/warehouse"
 )
 
@@ -32,12 +34,12 @@ type layout struct {
 	fields           []field
 	key              []string
 	version, deleted string
-	view             bool
+	target           config.Target
 }
 
-func newLayout(s *event.Schema, view bool) layout {
-	l := layout{version: column.TableVersion, deleted: column.TableDeleted, view: view}
-	if view {
+func newLayout(s *event.Schema, target config.Target) layout {
+	l := layout{version: column.TableVersion, deleted: column.TableDeleted, target: target}
+	if target.View {
 		l.version, l.deleted = column.ViewVersion, column.ViewDeleted
 	}
 	var flags []field
@@ -112,9 +114,13 @@ func engine(replicated bool) string {
 }
 
 func (l layout) create(name string, t warehouse.Table, on storage, existing map[string]field) string {
-	settings := tableSettings
-	if l.view { // a page reads a granule for each of its rows, so this keeps its memory the same for wide ones
+	settings, indexed := tableSettings, 1
+	if l.target.View { // a page reads a granule for each of its rows, so this keeps its memory the same for wide ones
 		settings += ", index_granularity_bytes = 1048576"
+	}
+	if l.key[0] == shortcut.SortKey { // a page reads the start of a granule of every part and column, and inflates the whole block that this is in
+		settings += ", index_granularity = 512, min_compress_block_size = 8192"
+		indexed = 64
 	}
 	if on.replicated {
 		settings += ", replicated_deduplication_window = 1000, replicated_deduplication_window_seconds = 604800"
@@ -122,9 +128,9 @@ func (l layout) create(name string, t warehouse.Table, on storage, existing map[
 	if on.policy != "" {
 		settings += ", storage_policy = " + warehouse.Literal(on.policy)
 	}
-	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY 1)
+	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY %[10]d)
 		ENGINE = %[5]s(%[4]s, %[6]s) ORDER BY (%s) SETTINGS %s COMMENT %s`,
-		name, t.UUID, l.definitions(existing), l.version, engine(on.replicated), l.deleted, quoteAll(l.key), settings, t.SQL())
+		name, t.UUID, l.definitions(existing), l.version, engine(on.replicated), l.deleted, quoteAll(l.key), settings, t.SQL(), indexed)
 }
 
 func (l layout) definitions(existing map[string]field) string {

@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"treeline/pkg/column"
+	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/warehouse"
 	"treeline/test/stack"
@@ -29,7 +30,7 @@ func TestReplicatedTable(t *testing.T) {
 	must(err)
 	defer func() { must(db.Close()) }()
 
-	l := newLayout(&event.Schema{Columns: []column.Column{{ID: 1, Name: "id", Type: column.Type{Kind: column.Int64}, Key: 1}}}, false)
+	l := newLayout(&event.Schema{Columns: []column.Column{{ID: 1, Name: "id", Type: column.Type{Kind: column.Int64}, Key: 1}}}, config.Target{})
 	sql := l.create("t", warehouse.Table{UUID: uuid.NewString()}, storage{replicated: true, policy: "default"}, nil)
 	if err := db.Exec(t.Context(), sql); err == nil || !strings.Contains(err.Error(), "No macro 'shard'") {
 		t.Fatalf("got %v, want the server to go as far as the table's path in Keeper", err)

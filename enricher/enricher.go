@@ -1,5 +1,5 @@
-// Package enricher owns paths and the views' rows. Each view is one task, with one
-// owner among the running enrichers. The logic is in package engine; this one gives it Kafka and a store.
+// Package enricher owns paths and the views' rows. Each view and each shortcut is one task, with one
+// owner among the running enrichers. The logic is in packages engine and follower; this one gives it Kafka and a store.
 package enricher
 
 import (
@@ -24,13 +24,14 @@ func (s Service) Run(ctx context.Context) error {
 		return nil
 	}
 	var topics, written []string
-	views := map[string]config.View{}
-	for _, v := range s.Config.Views {
-		topic := s.Config.ViewTopic(v.Name)
-		topics, views[topic] = append(topics, topic), v
-		written = append(written, topic, s.Config.ChangelogTopic(v.Name))
+	targets := map[string]config.Target{}
+	for _, t := range s.Config.Targets() {
+		if t.View {
+			topics, targets[t.Topic] = append(topics, t.Topic), t
+			written = append(written, t.Topic, s.Config.ChangelogTopic(t.Name))
+		}
 	}
-	cache := newCache(len(views))
+	cache := newCache(targets)
 	defer cache.Unref()
 	return service.Retry(ctx, s.Log, func(ctx context.Context) error {
 		if _, err := s.Kafka.Describe(ctx, topics...); err != nil {
@@ -43,8 +44,8 @@ func (s Service) Run(ctx context.Context) error {
 			return err
 		}
 		return s.Kafka.Share(ctx, s.Log, s.Config.EnricherGroup(), topics, func(ctx context.Context, topic string, _ *kafka.Member) error {
-			t := task{Service: s, cache: cache, view: views[topic], subject: control.Subject{Stage: control.Enricher, Target: views[topic].Name}}
-			t.Log = s.Log.With("view", t.view.Name)
+			t := task{Service: s, cache: cache, target: targets[topic], subject: control.Subject{Stage: control.Enricher, Target: targets[topic].Name}}
+			t.Log = s.Log.With("view", t.target.Name)
 			return service.Retry(ctx, t.Log, s.Board.Reporting(t.subject, t.run))
 		})
 	})

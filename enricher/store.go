@@ -13,9 +13,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"treeline/pkg/config"
 )
 
-// store is the local copy of a view's changelog. Writes gather in a batch, which
+// store is the local copy of a task's changelog. Writes gather in a batch, which
 // is applied only after Kafka has committed them. The first failure is kept, and reported then.
 type store struct {
 	dir   string
@@ -43,15 +45,25 @@ func (l lane) end() []byte {
 	return binary.BigEndian.AppendUint16(nil, binary.BigEndian.Uint16(l[:])+1)
 }
 
-const memTableBytes = 16 << 20
+// memTableBytes is less for a shortcut, whose entries are small.
+func memTableBytes(t config.Target) int64 {
+	if t.Of != "" {
+		return 8 << 20
+	}
+	return 16 << 20
+}
 
 // newCache serves all of a process's stores. Each one's two memtables count against it.
-func newCache(stores int) *pebble.Cache {
-	return pebble.NewCache(48<<20 + int64(stores)*2*memTableBytes)
+func newCache(targets map[string]config.Target) *pebble.Cache {
+	size := int64(48 << 20)
+	for _, t := range targets {
+		size += 2 * memTableBytes(t)
+	}
+	return pebble.NewCache(size)
 }
 
 // openStore takes the first of dir, dir.1, ... that no other process holds, as one that hangs still does.
-func openStore(dir string, cache *pebble.Cache, log *slog.Logger) (*store, error) {
+func openStore(dir string, memTable int64, cache *pebble.Cache, log *slog.Logger) (*store, error) {
 	s := &store{dir: dir, last: map[lane][]byte{}, readers: map[lane]*pebble.Iterator{}}
 	for n := 1; s.lock == nil; n++ {
 		err := os.MkdirAll(s.dir, 0o700)
@@ -67,7 +79,7 @@ func openStore(dir string, cache *pebble.Cache, log *slog.Logger) (*store, error
 	options := &pebble.Options{
 		Lock:         s.lock,
 		DisableWAL:   true, // the changelog is the log
-		MemTableSize: memTableBytes,
+		MemTableSize: uint64(memTable),
 		Cache:        cache,
 		Logger:       pebbleLog{log},
 	}

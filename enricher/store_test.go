@@ -13,7 +13,7 @@ import (
 
 func mustOpen(t *testing.T, dir string) *store {
 	t.Helper()
-	s, err := openStore(dir, nil, slog.New(slog.DiscardHandler))
+	s, err := openStore(dir, 1<<20, nil, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"treeline/enricher/engine"
+	"treeline/enricher/port"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
@@ -31,8 +31,8 @@ const (
 )
 
 // show tells status and lag tools how far the task has committed.
-func (w *watch) show(ctx context.Context, e *engine.Engine, feed *kafka.Feed) {
-	now := control.Standing{Mark: e.AsOf, Moving: e.Moving()}
+func (w *watch) show(ctx context.Context, status *port.Status, feed *kafka.Feed) {
+	now := control.Standing{Mark: status.AsOf, Moving: status.Moving}
 	if now == w.shown && time.Since(w.shownAt) < checkEvery {
 		return
 	}
@@ -41,21 +41,21 @@ func (w *watch) show(ctx context.Context, e *engine.Engine, feed *kafka.Feed) {
 	for _, q := range feed.Queues {
 		offsets.Add(kadm.Offset{Topic: q.Topic, Partition: q.Partition, At: q.Next, LeaderEpoch: -1, Metadata: now.Note()})
 	}
-	if err := w.Kafka.Admin.CommitAllOffsets(ctx, w.Config.ViewGroup(w.view.Name), offsets); err != nil {
+	if err := w.Kafka.Admin.CommitAllOffsets(ctx, w.Config.ViewGroup(w.target.Name), offsets); err != nil {
 		w.Log.Debug("could not show the view's offsets", "error", err) // nothing is resumed from them
 	}
 }
 
 // hold reports whether the view's moves are to wait for the consumer.
-func (w *watch) hold(ctx context.Context, e *engine.Engine) bool {
-	if !e.Moving() {
+func (w *watch) hold(ctx context.Context, moving bool) bool {
+	if !moving {
 		*w.pace = pace{}
 	} else if began := time.Now(); began.After(w.askAt) {
 		ctx, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()
 		fetched, _ := w.Kafka.Admin.FetchOffsets(ctx, w.Config.ConsumerGroup()) // a failure looks like a consumer that takes nothing
 		var taken int64
-		for _, o := range fetched[w.Config.ViewTopic(w.view.Name)] {
+		for _, o := range fetched[w.target.Topic] {
 			taken += control.Taken(o.At, o.Metadata)
 		}
 		w.pace.hear(taken, time.Now())
@@ -79,5 +79,5 @@ func (w *watch) check(ctx context.Context, report control.Report) (rebuild bool,
 		return false, err
 	}
 	requests, _, err := w.Board.Glance(ctx)
-	return requests[w.view.Name].At > w.request, err
+	return requests[w.target.Name].At > w.request, err
 }

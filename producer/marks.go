@@ -179,7 +179,7 @@ func (p *producer) markInterim(ctx context.Context) error {
 		return err
 	}
 	// A revoke can be DDL that makes no event, such as a dropped partition. Looking for it takes at most a tenth of the time.
-	if slices.ContainsFunc(p.Config.Views, func(v config.View) bool { return v.Visibility != nil }) {
+	if slices.ContainsFunc(p.Config.Views, func(v config.View) bool { return v.Rules() != nil }) {
 		began := time.Now()
 		if err := p.refresh(ctx); err != nil {
 			return err

@@ -17,7 +17,7 @@ type demand struct {
 }
 
 // demandOf bounds the age of an answer under a rule even if the request does not: old permissions show what has been revoked since.
-func demandOf(r request, ruled bool, maxLag time.Duration, now time.Time) (demand, error) {
+func demandOf(r question, ruled bool, maxLag time.Duration, now time.Time) (demand, error) {
 	d := demand{began: now}
 	if at := r.GetMinAsOf(); at != nil {
 		if d.minAsOf = at.AsTime(); !at.IsValid() {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"treeline/pkg/column"
+	"treeline/pkg/shortcut"
 	"treeline/pkg/warehouse"
 	pb "treeline/schemas/treeline/v1"
 )
@@ -41,10 +42,6 @@ var operators = map[pb.Op]shape{
 	pb.Op_OP_NOT_EMPTY:   {"notEmpty(%s)", isArray, 0},
 }
 
-func spelled(c column.Column) error {
-	return invalid("%s is stored as text, which does not compare as its values do; give it a type under types, such as Decimal(38, 10), or String to compare the text", c.Name)
-}
-
 var likeEscaper = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`)
 
 func (s *selection) filter(f *pb.Filter) (string, error) {
@@ -59,7 +56,7 @@ func (s *selection) filter(f *pb.Filter) (string, error) {
 	case !op.on(c.Type):
 		return "", invalid("%s does not apply to %s, of type %s; choose another op", f.Op, c.Name, c.Type.ClickHouse(false))
 	case op.values != 0 && f.Op != pb.Op_OP_CONTAINS && f.Op != pb.Op_OP_ICONTAINS && c.Type.Precision == column.Spelled:
-		return "", spelled(c)
+		return "", invalid("%w", shortcut.Sortable(column.Column{Name: c.Name, Type: c.Type.Element()}))
 	case op.values != many && len(f.Values) != op.values:
 		return "", invalid("%s on %s takes %d values, not %d; correct the filter", f.Op, c.Name, op.values, len(f.Values))
 	}

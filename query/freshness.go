@@ -18,6 +18,8 @@ import (
 // state is what a request knows of the tables that it reads, from before it reads them.
 type state struct {
 	tables map[string]warehouse.Progress
+	// all has the other tables of the same reading too.
+	all map[string]warehouse.Progress
 	// asOf is the oldest time that their marks vouch for.
 	asOf time.Time
 }
@@ -110,9 +112,9 @@ func (r *reading) loading(names []string) string {
 	return ""
 }
 
-// judge returns the state of loaded tables, or the reason why they cannot answer yet.
+// judge returns the state of loaded tables, or the reason why they cannot answer yet. The guard is the first one's.
 func (r *reading) judge(names []string, guard *rule, d demand) (*state, error) {
-	s, oldest := &state{tables: map[string]warehouse.Progress{}}, event.Version(math.MaxInt64)
+	s, oldest := &state{tables: map[string]warehouse.Progress{}, all: r.tables}, event.Version(math.MaxInt64)
 	for _, name := range names {
 		if err := d.check(name, r.marks[name], r.began); err != nil {
 			return nil, err
@@ -120,8 +122,8 @@ func (r *reading) judge(names []string, guard *rule, d demand) (*state, error) {
 		s.tables[name], oldest = r.tables[name], min(oldest, r.marks[name].asOf())
 	}
 	for _, name := range guard.reads() {
-		if r.tables[name].Passed < r.tables[guard.view].Needs {
-			return nil, refuse(connect.CodeUnavailable, "%s has rows that are newer than %s, which its rule reads; try again, or see `treeline status`", guard.view, name)
+		if r.tables[name].Passed < r.tables[names[0]].Needs {
+			return nil, refuse(connect.CodeUnavailable, "%s has rows that are newer than %s, which its rule reads; try again, or see `treeline status`", names[0], name)
 		}
 	}
 	s.asOf = time.UnixMicro(int64(oldest))

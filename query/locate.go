@@ -9,9 +9,9 @@ import (
 
 	"treeline/pkg/column"
 	"treeline/pkg/config"
+	"treeline/pkg/event"
 	"treeline/pkg/view"
 	"treeline/pkg/warehouse"
-	pb "treeline/schemas/treeline/v1"
 )
 
 // The paths and a view are filled independently, so either may be first to show a move. A request
@@ -19,7 +19,7 @@ import (
 
 // needsPaths reports whether the answer depends on which namespaces there are.
 func (a *attempt) needsPaths() bool {
-	if count, ok := a.request.(*pb.CountRequest); ok && a.asked.isAll() {
+	if count, ok := a.request.(*counting); ok && a.asked.isAll() {
 		return count.GroupByChild && !a.asked.prefixed // one child may be namespace 0
 	}
 	return !a.asked.isAll() && !a.asked.isNowhere()
@@ -105,14 +105,15 @@ func (a *attempt) lookUp(ctx context.Context, namespace string) (place, error) {
 		return place{}, invalid("namespaceId is no %s; correct it", typeName(id.Type))
 	}
 	key, keyType := comparand(id.Type, "id")
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT [[%s], [toString(id)], [toString(toUnixTimestamp64Micro(%s) > %d)]]::Array(Array(Nullable(String))) FROM %s WHERE %s = %s",
-		column.ViewPath, column.ViewVersion, a.state.passed(a.request.GetView()), config.PathsView, key, values.one(typeName(keyType), text)), values)
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT [[%s], [toString(id)], [toString(toUnixTimestamp64Micro(%s))]]::Array(Array(Nullable(String))) FROM %s WHERE %s = %s",
+		column.ViewPath, column.ViewVersion, config.PathsView, key, values.one(typeName(keyType), text)), values)
 	if err != nil || len(rows) == 0 {
 		return place{}, err
 	}
+	changed := event.Version(rows[0][2].integer())
 	return place{
 		path: rows[0][0].text(), namespace: namespace, segment: "/" + view.Escaper.Replace(rows[0][1].text()) + "/",
-		moving: rows[0][2].text() == "1", prefixed: a.asked.prefixed,
+		changed: changed, moving: changed > a.state.passed(a.request.GetView()), prefixed: a.asked.prefixed,
 	}, nil
 }
 
@@ -136,5 +137,17 @@ func (a *attempt) hasLeft(ctx context.Context, p place) (bool, error) {
 	anywhere.moving = true
 	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s HAVING countIf(%[6]s AND %[7]s) > 0 AND countIf(NOT %[6]s) > 0 SETTINGS final = 0",
 		noCells, warehouse.Quote(a.request.GetView()), column.ViewVersion, a.state.passed(config.PathsView), anywhere.condition(values), p.condition(values), column.ViewDeleted), values)
+	return len(rows) > 0, err
+}
+
+// hasStrayed is hasLeft for a shortcut, where a move need not leave a tombstone. A false alarm only sends the request to the view.
+func (a *attempt) hasStrayed(ctx context.Context, table string, p place) (bool, error) {
+	if p.namespace == "" {
+		return false, nil
+	}
+	values, anywhere := parameters{}, p
+	anywhere.moving = true
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s AND NOT %s LIMIT 1 SETTINGS final = 0",
+		noCells, warehouse.Quote(table), column.ViewVersion, a.state.passed(config.PathsView), anywhere.condition(values), p.condition(values)), values)
 	return len(rows) > 0, err
 }

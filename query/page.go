@@ -2,29 +2,59 @@ package query
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/types/known/structpb"
-
 	"treeline/pkg/column"
+	"treeline/pkg/shortcut"
 	"treeline/pkg/warehouse"
 	pb "treeline/schemas/treeline/v1"
 )
 
 const defaultLimit, maxLimit = 20, 1000
 
-// page is a List's statement. Each of its rows has the cells of the terms, then of the columns, then the inexact names and texts.
-type page struct {
-	sql     string
-	limit   int
-	columns []column.Column
-	terms   []term
-	cursors cursors
+// listing is a List, and its answer.
+type listing struct {
+	*pb.ListRequest
+	response *pb.ListResponse
 }
 
-// term is one step of the order.
+func (l *listing) askView(ctx context.Context, a *attempt, s *selection) (bool, error) {
+	p, err := s.page(l.ListRequest)
+	if err != nil {
+		return false, err
+	}
+	var order, after []string
+	for _, t := range p.terms {
+		if t.descending {
+			order = append(order, t.sql+" DESC NULLS LAST")
+		} else {
+			order = append(order, t.sql+" NULLS LAST")
+		}
+	}
+	if p.last != nil {
+		after = append(after, s.after(p.terms, p.last))
+	}
+	// ClickHouse finds the page's rows by the narrow columns first, and reads the others for those rows alone.
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT [%s]%s ORDER BY %s LIMIT %d", p.cells(), s.from(s.view, "", after...), strings.Join(order, ", "), p.limit+1), s.parameters)
+	l.response = p.response(rows)
+	return len(rows) > 0, err
+}
+
+// page is a valid List. Each row of its statement has the cells of the terms, and then those of rowCells.
+type page struct {
+	limit   int
+	columns []column.Column
+	steps   []shortcut.Step
+	terms   []term
+	cursors cursors
+	// last has the terms of the row before the page, or is nil.
+	last cell
+}
+
+// term is the SQL for one step of the order.
 type term struct {
 	sql        string
 	kind       column.Type
@@ -32,43 +62,40 @@ type term struct {
 }
 
 func (s *selection) page(r *pb.ListRequest) (p *page, err error) {
-	p = &page{limit: int(cmp.Or(r.Limit, defaultLimit)), columns: s.columns}
+	p = &page{limit: int(cmp.Or(r.Limit, defaultLimit))}
 	if p.limit < 0 || p.limit > maxLimit {
 		return nil, invalid("limit is %d; use 1 to %d, and the cursor for more", p.limit, maxLimit)
 	}
-	if len(r.Columns) > 0 {
-		if p.columns, err = s.named(r.Columns); err != nil {
-			return nil, err
-		}
-	}
-	if p.terms, err = s.order(r.OrderBy); err != nil {
+	if p.columns, err = s.shown(r.Columns); err != nil {
 		return nil, err
 	}
+	if p.steps, err = s.order(r.OrderBy); err != nil {
+		return nil, err
+	}
+	for _, step := range p.steps {
+		p.terms = append(p.terms, termFor(s.columns[step.Column], step.Descending))
+	}
 	p.cursors = cursorsFor(r, p.terms)
-	var after []string
 	if r.Cursor != "" {
-		last, err := p.cursors.decode(r.Cursor)
-		if err != nil {
-			return nil, err
-		}
-		after = append(after, s.after(p.terms, last))
+		p.last, err = p.cursors.decode(r.Cursor)
 	}
+	return p, err
+}
 
-	var order, cells []string
+func (p *page) cells() string {
+	var cells []string
 	for _, t := range p.terms {
-		order, cells = append(order, t.sql+map[bool]string{true: " DESC"}[t.descending]+" NULLS LAST"), append(cells, cellOf(t.kind, t.sql))
+		cells = append(cells, cellOf(t.kind, t.sql))
 	}
-	for _, c := range p.columns {
-		if cells = append(cells, cellOf(c.Type, warehouse.Quote(c.Name))); c.NullFlag() != "" {
-			cells = append(cells, cellOf(column.Type{Kind: column.Bool}, isNull(c)))
-		}
-	}
-	texts := column.Type{Array: true}
-	cells = append(cells, cellOf(texts, "mapKeys("+column.Inexact+")"), cellOf(texts, "mapValues("+column.Inexact+")"))
+	return strings.Join(append(cells, rowCells(p.columns)...), ", ")
+}
 
-	// ClickHouse finds the page's rows by the narrow columns first, and reads the others for those rows alone.
-	p.sql = fmt.Sprintf("SELECT [%s]%s ORDER BY %s LIMIT %d", strings.Join(cells, ", "), s.from("", after...), strings.Join(order, ", "), p.limit+1)
-	return p, nil
+// shown returns the named columns, or all if there are no names.
+func (s *selection) shown(names []string) ([]column.Column, error) {
+	if len(names) == 0 {
+		return s.columns, nil
+	}
+	return s.named(names)
 }
 
 // named returns the columns with the given names, each once.
@@ -86,39 +113,33 @@ func (s *selection) named(names []string) (columns []column.Column, err error) {
 }
 
 // order ends with the primary key, so that no two rows tie.
-func (s *selection) order(by []*pb.Order) (terms []term, err error) {
+func (s *selection) order(by []*pb.Order) (steps []shortcut.Step, err error) {
 	if len(by) > maxKeys {
 		return nil, invalid("orderBy has %d columns; use at most %d", len(by), maxKeys)
-	}
-	descending := false
-	add := func(c column.Column) {
-		t := term{descending: descending}
-		if t.sql, t.kind = ordinal(c.Type, warehouse.Quote(c.Name)); c.NullFlag() != "" {
-			t.sql = "if(" + isNull(c) + ", NULL, " + t.sql + ")"
-		}
-		if !slices.ContainsFunc(terms, func(other term) bool { return other.sql == t.sql }) {
-			terms = append(terms, t)
-		}
 	}
 	for _, o := range by {
 		c, err := s.column(o.Column)
 		if err != nil {
 			return nil, err
 		}
-		if c.Type.Precision == column.Spelled && !c.Type.Array {
-			return nil, spelled(c)
+		if err := shortcut.Sortable(c); err != nil {
+			return nil, invalid("%w", err)
 		}
-		descending = o.Descending
-		add(c)
+		steps = append(steps, shortcut.Step{Column: s.placeOf(c.Name), Descending: o.Descending})
 	}
-	for _, c := range slices.SortedFunc(slices.Values(s.columns), func(a, b column.Column) int { return a.Key - b.Key }) {
-		if c.Key > 1 && c.Type.Array { // its length would leave ties
-			terms = append(terms, term{sql: "toString(" + warehouse.Quote(c.Name) + ")", descending: descending})
-		} else if c.Key > 1 { // the first is the path
-			add(c)
-		}
+	return shortcut.Complete(s.columns, steps), nil
+}
+
+func termFor(c column.Column, descending bool) term {
+	t := term{descending: descending}
+	t.sql, t.kind = ordinal(c.Type, warehouse.Quote(c.Name))
+	switch {
+	case c.Key > 1 && c.Type.Array: // its length would leave ties
+		t.sql, t.kind = "toString("+warehouse.Quote(c.Name)+")", column.Type{}
+	case c.NullFlag() != "":
+		t.sql = "if(" + isNull(c) + ", NULL, " + t.sql + ")"
 	}
-	return terms, nil
+	return t
 }
 
 // after returns the condition for the rows that follow one with the given values.
@@ -141,22 +162,7 @@ func (p *page) response(rows [][]cell) *pb.ListResponse {
 		response.NextCursor = p.cursors.encode(slices.Concat(rows[p.limit-1][:len(p.terms)]...))
 	}
 	for _, row := range rows {
-		fields, cells := map[string]*structpb.Value{}, row[len(p.terms):]
-		for _, c := range p.columns {
-			fields[c.Name], cells = present(c.Type, cells[0]), cells[1:]
-			if c.NullFlag() != "" {
-				if cells[0].text() == "true" {
-					fields[c.Name] = structpb.NewNullValue()
-				}
-				cells = cells[1:]
-			}
-		}
-		for i, name := range cells[0] { // PostgreSQL's own text is better than a stand-in
-			if fields[*name] != nil {
-				fields[*name] = present(column.Type{}, cells[1][i:i+1])
-			}
-		}
-		response.Rows = append(response.Rows, &structpb.Struct{Fields: fields})
+		response.Rows = append(response.Rows, presentRow(p.columns, row[len(p.terms):]))
 	}
 	return response
 }

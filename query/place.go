@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"treeline/pkg/column"
+	"treeline/pkg/event"
 	"treeline/pkg/view"
 )
 
@@ -17,13 +18,15 @@ type place struct {
 	namespace, segment string
 	// moving says that its rows may be on two paths. They are then found by the segment, which is slower.
 	moving bool
+	// changed is the version at which the namespace got this path.
+	changed event.Version
 	// prefixed says that a path's first segment is no namespace.
 	prefixed bool
 	// cutOff is SQL that tells the rows which are cut off from the tree from those of namespace 0. It is "" if no such need arises.
 	cutOff string
 }
 
-func placeOf(r request, prefixed bool) (place, error) {
+func placeOf(r question, prefixed bool) (place, error) {
 	p := place{namespace: r.GetNamespaceId(), prefixed: prefixed}
 	switch path := r.GetPath(); {
 	case (path == "") == (p.namespace == ""):

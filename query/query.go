@@ -1,13 +1,11 @@
-// Package query owns the API: exact pages and counts of a view's rows, as a viewer may see them. It only reads, and to answer only ClickHouse.
+// Package query owns the API: exact pages, counts and sums of a view's rows, as a viewer may see them. It only reads, and to answer only ClickHouse.
 package query
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"time"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
+	"connectrpc.com/connect"
 
 	"treeline/pkg/config"
 	"treeline/pkg/service"
@@ -23,6 +21,9 @@ type Service struct {
 	db, reader *warehouse.DB
 	rules      map[string]*rule // by view; nil for one without
 	progress   progressCache
+	// sizes and detours only steer the choice of a shortcut. No answer is kept.
+	sizes   memo[sizes]
+	detours memo[struct{}]
 }
 
 // New dials on first use.
@@ -56,128 +57,36 @@ func (s *Service) Close() {
 }
 
 // List returns a page.
-func (s *Service) List(ctx context.Context, r *pb.ListRequest) (response *pb.ListResponse, err error) {
-	asOf, err := s.answer(ctx, r, func(ctx context.Context, sel *selection) (bool, error) {
-		page, err := sel.page(r)
-		if err != nil {
-			return false, err
-		}
-		rows, err := s.read(ctx, page.sql, sel.parameters)
-		if err == nil {
-			response = page.response(rows)
-		}
-		return len(rows) > 0, err
-	})
+func (s *Service) List(ctx context.Context, r *pb.ListRequest) (*pb.ListResponse, error) {
+	q := &listing{ListRequest: r}
+	asOf, err := s.answer(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	response.AsOf = timestamppb.New(asOf)
-	return response, nil
+	q.response.AsOf = asOf
+	return q.response, nil
 }
 
-// Count counts.
-func (s *Service) Count(ctx context.Context, r *pb.CountRequest) (response *pb.CountResponse, err error) {
-	asOf, err := s.answer(ctx, r, func(ctx context.Context, sel *selection) (bool, error) {
-		tally, err := sel.tally(r, s.config.API.MaxGroups)
-		if err != nil {
-			return false, err
-		}
-		rows, err := s.read(ctx, tally.sql, sel.parameters)
-		if err == nil {
-			response, err = tally.response(rows)
-		}
-		return response.GetCount() > 0, err
-	})
+// Count counts and sums.
+func (s *Service) Count(ctx context.Context, r *pb.CountRequest) (*pb.CountResponse, error) {
+	q := &counting{CountRequest: r}
+	asOf, err := s.answer(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	response.AsOf = timestamppb.New(asOf)
-	return response, nil
+	q.response.AsOf = asOf
+	return q.response, nil
 }
 
-// A runner queries a selection, and reports whether it found a row.
-type runner func(context.Context, *selection) (found bool, err error)
-
-// answer works out which rows a request is about, and has run query them. It calls run again if those have changed meanwhile.
-func (s *Service) answer(ctx context.Context, r request, run runner) (time.Time, error) {
-	rule, known := s.rules[r.GetView()]
-	if !known {
-		return time.Time{}, invalid("there is no view %q; name one of hierarchy.views", r.GetView())
-	}
-	a := attempt{Service: s, request: r, rule: rule, run: run}
-	var err error
-	if a.viewer, err = rule.bind(r.GetView(), r.GetViewer()); err != nil {
-		return time.Time{}, err
-	}
-	if a.asked, err = placeOf(r, s.config.Hierarchy.Prefix != ""); err != nil {
-		return time.Time{}, err
-	}
-	if a.demand, err = demandOf(r, rule != nil, s.config.MaxLag, time.Now()); err != nil {
-		return time.Time{}, err
-	}
-	for range 3 {
-		if err = a.try(ctx); !errors.Is(err, errReplaced) {
-			break
-		}
-	}
+// Get returns a row.
+func (s *Service) Get(ctx context.Context, r *pb.GetRequest) (*pb.GetResponse, error) {
+	q := &getting{GetRequest: r}
+	asOf, err := s.answer(ctx, q)
 	if err != nil {
-		return time.Time{}, err
+		return nil, err
 	}
-	return a.state.asOf, nil
-}
-
-// attempt is a valid request on its way to an answer.
-type attempt struct {
-	*Service
-	request request
-	rule    *rule
-	viewer  parameters
-	asked   place
-	demand  demand
-	run     runner
-	// state is of the latest try.
-	state *state
-}
-
-func (a *attempt) try(ctx context.Context) (err error) {
-	tables := append([]string{a.request.GetView()}, a.rule.reads()...)
-	if a.needsPaths() {
-		tables = append(tables, config.PathsView)
+	if q.row == nil {
+		return nil, refuse(connect.CodeNotFound, "the viewer has no row with this key as of now; for one that was just created, give minAsOf")
 	}
-	if a.state, err = a.progress.await(ctx, tables, a.rule, a.demand, a.config.API.Timeout); err != nil {
-		return a.explain(ctx, err)
-	}
-	ctx, cancel := context.WithTimeout(ctx, a.config.API.Timeout)
-	defer cancel()
-	err = a.query(ctx)
-	if changed := a.progress.confirm(ctx, a.state); changed != nil && (err == nil || errors.Is(changed, errReplaced)) {
-		err = changed
-	}
-	return a.explain(ctx, err)
-}
-
-func (a *attempt) query(ctx context.Context) error {
-	if err := a.admit(ctx, a.rule, a.viewer); err != nil {
-		return err
-	}
-	where, err := a.locate(ctx)
-	if err != nil {
-		return err
-	}
-	for {
-		sel, err := selectRows(a.request, a.state.tables[a.request.GetView()], where, a.rule, a.viewer)
-		if err != nil {
-			return err
-		}
-		found, err := a.run(ctx, sel)
-		if err != nil {
-			return err
-		}
-		if !found && where.isPrefix() {
-			return a.findPath(ctx, where.condition)
-		}
-		if where.moving, err = a.hasLeft(ctx, where); err != nil || !where.moving {
-			return err
-		}
-	}
+	return &pb.GetResponse{Row: q.row, AsOf: asOf}, nil
 }

@@ -10,13 +10,19 @@ import (
 	"sync/atomic"
 	"time"
 
+	"treeline/pkg/column"
 	"treeline/pkg/config"
+	"treeline/pkg/view"
 	"treeline/pkg/warehouse"
 )
 
 // rule is a view's visibility predicate. A nil rule shows every row.
 type rule struct {
-	view, sql string
+	view string
+	// parts has the view's visibility, then that of its restricted rows. sql is both together, for a look at all that they read.
+	parts    []string
+	sql      string
+	settings config.View
 	// parameters gives each one's ClickHouse type.
 	parameters map[string]string
 	// tables lists the pipeline's tables that it names. An answer is only as fresh as they are, and the consumer holds the view's rows behind them.
@@ -44,13 +50,17 @@ func parseRules(c *config.Config) (rules map[string]*rule, err error) {
 }
 
 func parseRule(c *config.Config, v config.View) (*rule, error) {
-	if v.Visibility == nil {
+	if v.Rules() == nil {
 		return nil, nil
 	}
-	r := &rule{view: v.Name, sql: *v.Visibility, parameters: map[string]string{}, tables: v.RuleTables}
-	if c.ClickHouse.Cluster != "" {
-		r.sql = forShards(r.sql, r.tables)
+	r := &rule{view: v.Name, settings: v, parameters: map[string]string{}, tables: v.RuleTables}
+	for _, sql := range v.Rules() {
+		if c.ClickHouse.Cluster != "" {
+			sql = forShards(sql, r.tables)
+		}
+		r.parts = append(r.parts, condition(sql))
 	}
+	r.sql = strings.Join(r.parts, " AND ")
 	for _, name := range config.NamesIn(r.sql) {
 		if strings.HasPrefix(name, config.TablePrefix) && !slices.Contains(r.tables, name) { // it would go on granting what has been revoked since
 			return nil, fmt.Errorf("view %s, visibility: %s is not being replicated; add its table to tables, or take it out of the rule", v.Name, name)
@@ -74,6 +84,20 @@ func parseRule(c *config.Config, v config.View) (*rule, error) {
 
 // condition returns the rule for a WHERE clause. The rule may end with a comment.
 func condition(rule string) string { return "(\n" + rule + "\n)" }
+
+// forRows returns the condition that a row with the given columns has to meet.
+func (r *rule) forRows(columns []column.Column) (string, error) {
+	if r.settings.Restricted == nil {
+		return r.sql, nil
+	}
+	when, err := view.Restricting(r.settings, columns)
+	if err != nil {
+		return "", config.Invalid(err)
+	}
+	parts := slices.Clone(r.parts)
+	parts[len(parts)-1] = "(NOT ifNull(" + warehouse.Quote(columns[when].Name) + ", false) OR " + parts[len(parts)-1] + ")"
+	return strings.Join(parts, " AND "), nil
+}
 
 // forAnyViewer returns the rule with a default value for each parameter. ClickHouse analyses all its branches
 // only if those are not constant, but a parameter may stand where it has to be.

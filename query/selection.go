@@ -6,30 +6,16 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"treeline/pkg/column"
 	"treeline/pkg/warehouse"
-	pb "treeline/schemas/treeline/v1"
 )
-
-// request is what List and Count have in common.
-type request interface {
-	GetView() string
-	GetPath() string
-	GetNamespaceId() string
-	GetViewer() map[string]string
-	GetFilters() []*pb.Filter
-	GetMaxStaleness() *durationpb.Duration
-	GetMinAsOf() *timestamppb.Timestamp
-}
 
 const (
 	maxFilters = 100
 	maxValues  = 10_000 // in all of a request's filters
-	// maxKeys bounds orderBy and groupBy.
-	maxKeys = 8
+	// maxKeys bounds orderBy and groupBy, and maxSums sum.
+	maxKeys, maxSums = 8, 32
 	// hasAny can use a skip index, but compares each element with each value. Past shortList a set is faster.
 	shortList = 30
 )
@@ -52,9 +38,10 @@ func columnsOf(name string, table warehouse.Progress) ([]column.Column, error) {
 	return columns, nil
 }
 
-func selectRows(r request, table warehouse.Progress, where place, rule *rule, viewer parameters) (s *selection, err error) {
-	s = &selection{view: r.GetView(), place: where, parameters: maps.Clone(viewer), conditions: []string{"true"}}
-	if s.columns, err = columnsOf(s.view, table); err != nil {
+func (a *attempt) selectRows(where place) (s *selection, err error) {
+	r := a.request
+	s = &selection{view: r.GetView(), place: where, parameters: maps.Clone(a.viewer), conditions: []string{"true"}}
+	if s.columns, err = columnsOf(s.view, a.state.tables[s.view]); err != nil {
 		return nil, err
 	}
 	if where.namespace != "" && where.cutOff != "" {
@@ -71,19 +58,31 @@ func selectRows(r request, table warehouse.Progress, where place, rule *rule, vi
 		}
 		s.conditions = append(s.conditions, sql)
 	}
-	if rule != nil {
-		s.conditions = append(s.conditions, condition(rule.sql))
+	if a.rule != nil {
+		sql, err := a.rule.forRows(s.columns)
+		if err != nil {
+			return nil, err
+		}
+		s.conditions = append(s.conditions, sql)
 	}
 	return s, nil
 }
 
+// source names the view, or a shortcut of it. That goes by the view's name, with which a rule may qualify a column.
+func (s *selection) source(table string) string {
+	if table == s.view {
+		return warehouse.Quote(table)
+	}
+	return warehouse.Quote(table) + " AS " + warehouse.Quote(s.view)
+}
+
 // from returns the FROM and WHERE clauses.
-func (s *selection) from(join string, more ...string) string {
+func (s *selection) from(table, join string, more ...string) string {
 	place := " WHERE " + s.place.condition(s.parameters) + " AND "
 	if s.place.moving {
 		place = " PREWHERE " + s.place.condition(s.parameters) + " WHERE " // the index cannot narrow it
 	}
-	return " FROM " + warehouse.Quote(s.view) + join + place + strings.Join(slices.Concat(s.conditions, more), " AND ")
+	return " FROM " + s.source(table) + join + place + strings.Join(slices.Concat(s.conditions, more), " AND ")
 }
 
 func (s *selection) column(name string) (column.Column, error) {
@@ -95,4 +94,9 @@ func (s *selection) column(name string) (column.Column, error) {
 		names = append(names, c.Name)
 	}
 	return column.Column{}, invalid("view %s has no column %q; it has %s", s.view, name, strings.Join(names, ", "))
+}
+
+// placeOf returns a column's place among the view's.
+func (s *selection) placeOf(name string) int {
+	return slices.IndexFunc(s.columns, func(c column.Column) bool { return c.Name == name })
 }

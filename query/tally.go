@@ -1,24 +1,60 @@
 package query
 
 import (
+	"context"
 	"fmt"
-	"strconv"
+	"math/big"
+	"slices"
 	"strings"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"treeline/pkg/column"
+	"treeline/pkg/shortcut"
 	"treeline/pkg/view"
 	"treeline/pkg/warehouse"
 	pb "treeline/schemas/treeline/v1"
 )
 
-// tally is a Count's statement. Each of its rows has the group's size, its share of the total, the columns' cells, and the child's.
+// counting is a Count, and its answer.
+type counting struct {
+	*pb.CountRequest
+	response *pb.CountResponse
+}
+
+func (c *counting) askView(ctx context.Context, a *attempt, s *selection) (bool, error) {
+	t, err := s.tally(c.CountRequest, a.config.API.MaxGroups)
+	if err != nil {
+		return false, err
+	}
+	measures := []string{"1"}
+	for _, summed := range t.sums {
+		sum, _ := shortcut.SumType(summed) // tally has checked it
+		measures = append(measures, fmt.Sprintf("ifNull(%s, 0)::%s", warehouse.Quote(summed.Name), sum.ClickHouse(false)))
+	}
+	return c.ask(ctx, a, s, t, t.statement(measures, s.from(s.view, t.join)))
+}
+
+func (c *counting) ask(ctx context.Context, a *attempt, s *selection, t *tally, sql string) (bool, error) {
+	rows, err := a.read(ctx, sql, s.parameters)
+	if err != nil {
+		return false, t.period.explain(err)
+	}
+	c.response, err = t.response(rows)
+	return c.response.GetCount() > 0, err
+}
+
+// tally is a valid Count.
 type tally struct {
-	sql       string
-	columns   []column.Column
-	byChild   bool
+	period  *period
+	columns []column.Column
+	byChild bool
+	// keys has the SQL for those three, in that order.
+	keys []string
+	// join repeats a row for each element of an array among the columns.
+	join      string
+	sums      []column.Column
 	maxGroups int
 }
 
@@ -27,63 +63,120 @@ var element = "element" + strings.Repeat("_", 64)
 
 func (s *selection) tally(r *pb.CountRequest, maxGroups int) (t *tally, err error) {
 	t = &tally{byChild: r.GroupByChild, maxGroups: maxGroups}
-	if len(r.GroupBy) > maxKeys {
-		return nil, invalid("groupBy has %d columns; use at most %d", len(r.GroupBy), maxKeys)
+	if len(r.GroupBy) > maxKeys || len(r.Sum) > maxSums {
+		return nil, invalid("groupBy has %d columns and sum %d; use at most %d and %d", len(r.GroupBy), len(r.Sum), maxKeys, maxSums)
 	}
 	if t.columns, err = s.named(r.GroupBy); err != nil {
 		return nil, err
 	}
-	var keys []string
-	join, share := "", "count()"
+	if t.sums, err = s.named(r.Sum); err != nil {
+		return nil, err
+	}
+	for _, c := range t.sums {
+		if _, err := shortcut.SumType(c); err != nil {
+			return nil, invalid("sum: %w", err)
+		}
+	}
+	if r.GroupByTime != nil {
+		if t.period, err = s.period(r.GroupByTime); err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(t.columns, t.period.column.Equal) {
+			return nil, invalid("%s is in both groupBy and groupByTime, and a key has one value for it; keep one", t.period.column.Name)
+		}
+		t.keys = append(t.keys, t.period.key(s.parameters))
+	}
 	for _, c := range t.columns {
 		key := warehouse.Quote(c.Name)
 		if c.Type.Array {
-			if join != "" {
+			if t.join != "" {
 				return nil, invalid("groupBy has two arrays; keep one")
 			}
 			// With the cast, an empty array gives NULL and not 0.
-			join = fmt.Sprintf(" LEFT ARRAY JOIN arrayDistinct(%[1]s)::%[3]s AS %[2]s, arrayEnumerate(arrayDistinct(%[1]s)) AS %[2]s_place", key, element, c.Type.ClickHouse(false))
-			key, share = element, "countIf("+element+"_place <= 1)"
+			t.join = fmt.Sprintf(" LEFT ARRAY JOIN arrayDistinct(%[1]s)::%[3]s AS %[2]s, arrayEnumerate(arrayDistinct(%[1]s)) AS %[2]s_place", key, element, c.Type.ClickHouse(false))
+			key = element
 		}
 		if isFloat(c.Type) {
 			key = fmt.Sprintf("if(%[1]s = 0, abs(%[1]s), %[1]s)", key) // -0 is 0
 		}
-		keys = append(keys, key)
+		t.keys = append(t.keys, key)
 	}
 	if t.byChild {
-		keys = append(keys, s.place.child(s.parameters))
-	}
-
-	var cells []string
-	for _, sql := range append([]string{"count()", share}, keys...) {
-		cells = append(cells, cellOf(column.Type{}, "("+sql+")"))
-	}
-	t.sql = "SELECT [" + strings.Join(cells, ", ") + "]" + s.from(join)
-	if keys != nil {
-		t.sql += fmt.Sprintf(" GROUP BY %[1]s ORDER BY count() DESC, %[1]s LIMIT %d", strings.Join(keys, ", "), maxGroups+1)
+		t.keys = append(t.keys, s.place.child(s.parameters))
 	}
 	return t, nil
+}
+
+// statement takes the SQL for what a row adds to the count, and to each sum. Each row of the result has, for each of those measures,
+// the group's total and its share of the whole; then, for each sum, whether it has met a stand-in; then the keys.
+func (t *tally) statement(measures []string, from string) string {
+	var values []string
+	for _, m := range measures {
+		share := "sum(" + m + ")"
+		if t.join != "" {
+			share = "sumIf(" + m + ", " + element + "_place <= 1)"
+		}
+		values = append(values, "sum("+m+")", share)
+	}
+	for _, c := range t.sums {
+		values = append(values, "max("+isStandIn(c)+")")
+	}
+	var cells []string
+	for _, sql := range append(values, t.keys...) {
+		cells = append(cells, cellOf(column.Type{}, "("+sql+")"))
+	}
+	sql := "SELECT [" + strings.Join(cells, ", ") + "]" + from
+	if t.keys == nil {
+		return sql
+	}
+	order := append([]string{values[0] + " DESC"}, t.keys...)
+	if t.period != nil {
+		order[0], order[1] = order[1], order[0]
+	}
+	return fmt.Sprintf("%s GROUP BY %s ORDER BY %s LIMIT %d", sql, strings.Join(t.keys, ", "), strings.Join(order, ", "), t.maxGroups+1)
 }
 
 func (t *tally) response(rows [][]cell) (*pb.CountResponse, error) {
 	if len(rows) > t.maxGroups {
 		return nil, refuse(connect.CodeResourceExhausted, "the count has more than %d groups; group by less, add a filter, or raise api.max_groups", t.maxGroups)
 	}
-	response := &pb.CountResponse{}
+	response, totals := &pb.CountResponse{Sums: map[string]string{}}, make([]big.Rat, len(t.sums))
 	for _, row := range rows {
-		size, _ := strconv.ParseInt(row[0].text(), 10, 64)
-		share, _ := strconv.ParseInt(row[1].text(), 10, 64)
-		if response.Count += share; len(row) == 2 {
-			continue
+		g := &pb.Group{Count: row[0].integer(), Sums: map[string]string{}}
+		response.Count += row[1].integer()
+		sums, standIns, keys := row[2:], row[2+2*len(t.sums):], row[2+3*len(t.sums):]
+		for i, c := range t.sums {
+			if standIns[i].integer() != 0 {
+				return nil, refuse(connect.CodeFailedPrecondition, "%s has a value that ClickHouse cannot hold, such as NaN, so its sum would be wrong; leave those rows out with a filter on it", c.Name)
+			}
+			share, ok := new(big.Rat).SetString(sums[2*i+1].text())
+			if !ok {
+				return nil, refuse(connect.CodeInternal, "ClickHouse gave no number for the sum of %s", c.Name)
+			}
+			totals[i].Add(&totals[i], share)
+			g.Sums[c.Name] = sums[2*i].text()
 		}
-		g := &pb.Group{Count: size, Key: &structpb.Struct{Fields: map[string]*structpb.Value{}}}
-		for i, c := range t.columns {
-			g.Key.Fields[c.Name] = present(c.Type.Element(), row[2+i])
+		if t.keys != nil {
+			t.name(g, keys)
+			response.Groups = append(response.Groups, g)
 		}
-		if child := row[len(row)-1].text(); t.byChild && child != "" {
-			g.ChildNamespaceId = new(strings.ToValidUTF8(view.Unescaper.Replace(child), "\uFFFD"))
-		}
-		response.Groups = append(response.Groups, g)
+	}
+	for i, c := range t.sums {
+		response.Sums[c.Name] = totals[i].FloatString(c.Type.Scale)
 	}
 	return response, nil
+}
+
+// name gives a group its key and its child.
+func (t *tally) name(g *pb.Group, keys []cell) {
+	g.Key = &structpb.Struct{Fields: map[string]*structpb.Value{}}
+	if t.period != nil {
+		g.Key.Fields[t.period.column.Name], keys = t.period.present(keys[0]), keys[1:]
+	}
+	for i, c := range t.columns {
+		g.Key.Fields[c.Name] = present(c.Type.Element(), keys[i])
+	}
+	if t.byChild && keys[len(t.columns)].text() != "" {
+		g.ChildNamespaceId = new(strings.ToValidUTF8(view.Unescaper.Replace(keys[len(t.columns)].text()), "\uFFFD"))
+	}
 }

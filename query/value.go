@@ -79,17 +79,10 @@ func parseValue(t column.Type, text string) (string, bool) {
 	if fit != column.Exact {
 		return "", false
 	}
-	if text = string(t.AppendText(nil, field)); !isFloat(t) {
-		return text, true
+	if isFloat(t) {
+		t, field = t.Ordinal(field)
 	}
-	f, _ := strconv.ParseFloat(text, map[column.Kind]int{column.Float32: 32, column.Float64: 64}[t.Kind])
-	rank := int64(math.Float64bits(math.Abs(f)))
-	if math.IsNaN(f) {
-		rank = math.MaxInt64
-	} else if f < 0 {
-		rank = -rank
-	}
-	return strconv.FormatInt(rank, 10), true
+	return string(t.AppendText(nil, field)), true
 }
 
 // cell is a value as a query returns it: the texts of an array's items, or one text for a scalar.
@@ -100,6 +93,11 @@ func (c cell) text() string {
 		return ""
 	}
 	return *c[0]
+}
+
+func (c cell) integer() int64 {
+	n, _ := strconv.ParseInt(c.text(), 10, 64) // the statement has made it one
+	return n
 }
 
 // cellOf returns the SQL for a cell.

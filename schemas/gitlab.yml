@@ -46,21 +46,22 @@ hierarchy:
       arrays:
         label_ids: {table: label_links, parent: target_id, value: label_id, where: {target_type: Issue}}
         assignee_ids: {table: issue_assignees, parent: issue_id, value: user_id}
+      lookups:
+        project_visibility: {table: projects, from: project_id, value: visibility_level}
+        issues_access: {table: project_features, from: project_id, to: project_id, value: issues_access_level}
+        banned_author_id: {table: banned_users, from: author_id, value: user_id}
       # A group's own items have no project, and only admins see them.
       visibility: |
-        if(ifNull({admin:Nullable(Bool)}, false),
-          ifNull(project_id, 0) NOT IN (SELECT project_id FROM siphon_project_features WHERE issues_access_level NOT IN (10, 20, 30) AND issues_access_level IS NOT NULL),
-          project_id IN (
-            SELECT id FROM siphon_projects
-            WHERE (visibility_level = 20 OR visibility_level = 10 AND {user_id:Int64} > 0 AND NOT ifNull({external:Nullable(Bool)}, false))
-              AND id NOT IN (SELECT project_id FROM siphon_project_features WHERE issues_access_level NOT IN (20, 30) AND issues_access_level IS NOT NULL)
-            UNION ALL
-            SELECT project_id FROM siphon_project_authorizations
-            WHERE user_id = {user_id:Int64} AND access_level >= 10
-              AND project_id NOT IN (SELECT project_id FROM siphon_project_features WHERE issues_access_level NOT IN (10, 20, 30) AND issues_access_level IS NOT NULL))
-          AND (author_id IS NULL OR author_id NOT IN (SELECT user_id FROM siphon_banned_users))
-          AND (NOT ifNull(confidential, false) OR author_id = {user_id:Int64} OR has(assignee_ids, {user_id:Int64})
-            OR project_id IN (SELECT project_id FROM siphon_project_authorizations WHERE user_id = {user_id:Int64} AND access_level >= 15)))
+        ifNull(issues_access, 20) IN (10, 20, 30) AND (ifNull({admin:Nullable(Bool)}, false) OR banned_author_id IS NULL AND (
+          ifNull(issues_access, 20) != 10 AND (project_visibility = 20 OR project_visibility = 10 AND {user_id:Int64} > 0 AND NOT ifNull({external:Nullable(Bool)}, false))
+          OR project_id IN (SELECT project_id FROM siphon_project_authorizations WHERE user_id = {user_id:Int64} AND access_level >= 10)))
+      restricted:
+        when: confidential
+        visibility: |
+          ifNull({admin:Nullable(Bool)}, false) OR author_id = {user_id:Int64} OR has(assignee_ids, {user_id:Int64})
+          OR project_id IN (SELECT project_id FROM siphon_project_authorizations WHERE user_id = {user_id:Int64} AND access_level >= 15)
+      orders: [created_at desc]
+      counts: {by: [state_id]}
     - name: hierarchy_merge_requests
       table: merge_requests
       namespace: target_project_id
@@ -68,19 +69,17 @@ hierarchy:
       arrays:
         label_ids: {table: label_links, parent: target_id, value: label_id, where: {target_type: MergeRequest}}
         reviewer_ids: {table: merge_request_reviewers, parent: merge_request_id, value: user_id}
+      lookups:
+        project_visibility: {table: projects, from: target_project_id, value: visibility_level}
+        merge_requests_access: {table: project_features, from: target_project_id, to: project_id, value: merge_requests_access_level}
+        banned_author_id: {table: banned_users, from: author_id, value: user_id}
       # As for issues, but a member needs the role of reporter.
       visibility: |
-        if(ifNull({admin:Nullable(Bool)}, false),
-          target_project_id NOT IN (SELECT project_id FROM siphon_project_features WHERE merge_requests_access_level NOT IN (10, 20, 30) AND merge_requests_access_level IS NOT NULL),
-          target_project_id IN (
-            SELECT id FROM siphon_projects
-            WHERE (visibility_level = 20 OR visibility_level = 10 AND {user_id:Int64} > 0 AND NOT ifNull({external:Nullable(Bool)}, false))
-              AND id NOT IN (SELECT project_id FROM siphon_project_features WHERE merge_requests_access_level NOT IN (20, 30) AND merge_requests_access_level IS NOT NULL)
-            UNION ALL
-            SELECT project_id FROM siphon_project_authorizations
-            WHERE user_id = {user_id:Int64} AND access_level >= 20
-              AND project_id NOT IN (SELECT project_id FROM siphon_project_features WHERE merge_requests_access_level NOT IN (10, 20, 30) AND merge_requests_access_level IS NOT NULL))
-          AND (author_id IS NULL OR author_id NOT IN (SELECT user_id FROM siphon_banned_users)))
+        ifNull(merge_requests_access, 20) IN (10, 20, 30) AND (ifNull({admin:Nullable(Bool)}, false) OR banned_author_id IS NULL AND (
+          ifNull(merge_requests_access, 20) != 10 AND (project_visibility = 20 OR project_visibility = 10 AND {user_id:Int64} > 0 AND NOT ifNull({external:Nullable(Bool)}, false))
+          OR target_project_id IN (SELECT project_id FROM siphon_project_authorizations WHERE user_id = {user_id:Int64} AND access_level >= 20)))
+      orders: [created_at desc]
+      counts: {by: [state_id]}
     - name: hierarchy_epics
       table: epics
       namespace: group_id

@@ -28,22 +28,26 @@ func judge(c *config.Config, r *reading) *Report {
 		report.Slot = r.source.slot
 	}
 
-	// A view's chain starts with the producer's step for its worst input, which the view's row does not repeat.
+	// A view's chain starts with the producer's step for its worst input, which the view's row does not repeat. A shortcut's starts as its view's does.
 	var chains [][]*Step
-	produced := map[string]*Step{}
+	produced, enriched := map[string]*Step{}, map[string][]*Step{}
 	targets := c.Targets()
-	for i, target := range targets {
+	for _, target := range targets {
 		t := Table{Name: target.Name}
 		var chain []*Step
-		if target.View {
-			view := c.Views[i-len(c.Tables)]
+		switch {
+		case target.Of != "":
+			chain = slices.Clone(enriched[target.Of])
+			chain = append(chain, v.enricher(target, slices.MaxFunc(chain, bySeverity)))
+		case target.View:
 			var inputs []*Step
-			for _, name := range c.Inputs(view) {
+			for _, name := range target.Inputs {
 				inputs = append(inputs, produced[name.String()])
 			}
 			worst := slices.MaxFunc(inputs, bySeverity)
-			chain = []*Step{worst, v.enricher(view, worst)}
-		} else {
+			chain = []*Step{worst, v.enricher(target, worst)}
+			enriched[target.Name] = chain
+		default:
 			produced[t.Name] = v.producer(&t)
 			chain = []*Step{produced[t.Name]}
 		}

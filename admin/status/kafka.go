@@ -88,15 +88,14 @@ func (o *Observer) readGroups(ctx context.Context) (map[Stage]group, error) {
 
 func (o *Observer) readViews(ctx context.Context) (map[string]viewOffsets, error) {
 	views := map[string]viewOffsets{}
-	for _, view := range o.config.Views {
+	for _, view := range o.config.Targets()[len(o.config.Tables):] {
 		name := o.config.ViewGroup(view.Name)
 		fetched, err := o.cluster.Admin.FetchOffsets(ctx, name)
 		if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 			return nil, fmt.Errorf("read the offsets of group %s: %w", name, err)
 		}
 		v := viewOffsets{offsets: map[string]map[int32]int64{}}
-		for _, table := range o.config.Inputs(view) { // the group may also hold offsets of former inputs
-			topic := o.config.TableTopic(table)
+		for _, topic := range o.config.Sources(view) { // the group may also hold offsets of former inputs
 			v.offsets[topic] = map[int32]int64{}
 			for _, at := range fetched[topic] {
 				if at.Err == nil && json.Unmarshal([]byte(at.Metadata), &v.Standing) == nil {

@@ -65,16 +65,13 @@ func (v *verdict) gap() string {
 	return position.FindGap(v.source.server, v.config.Name)
 }
 
-func (v *verdict) enricher(view config.View, upstream *Step) *Step {
+func (v *verdict) enricher(view config.Target, upstream *Step) *Step {
 	s := &Step{Stage: enricherStage, State: streaming}
 	if v.log == nil {
 		s.State = v.unseen(config.KafkaSystem)
 		return s
 	}
-	var topics []string
-	for _, table := range v.config.Inputs(view) {
-		topics = append(topics, v.config.TableTopic(table))
-	}
+	topics := v.config.Sources(view)
 	now, earlier := v.log.views[view.Name], v.earlier.log.views[view.Name]
 	done, left := v.tally(topics, func(topic string, p int32) int64 { return now.offsets[topic][p] })
 	before, _ := v.tally(topics, func(topic string, p int32) int64 { return earlier.offsets[topic][p] })
@@ -93,7 +90,7 @@ func (v *verdict) enricher(view config.View, upstream *Step) *Step {
 	switch g := v.log.groups[enricherStage]; {
 	case g.members == 0:
 		v.blame(s, down, "", absent(enricherStage, control.Report{}))
-	case g.owned != nil && !g.owned[v.config.ViewTopic(view.Name)]:
+	case g.owned != nil && !g.owned[view.Topic]:
 		v.blame(s, stalled, view.Name, disowned(enricherStage))
 	case needsOperator(own) && mark <= own.AsOf:
 		v.blame(s, stalled, view.Name, reported(own))

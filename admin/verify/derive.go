@@ -9,7 +9,7 @@ import (
 	"treeline/pkg/view"
 )
 
-// Paths and arrays are worked out from PostgreSQL's rows. They share the enricher's rules, but none of its state.
+// Paths, arrays and lookups are worked out from PostgreSQL's rows. They share the enricher's rules, but none of its state.
 
 // node is a namespace or a via row. Nodes are matched by the text of their ids, as in the enricher.
 type node struct {
@@ -170,4 +170,33 @@ func (s *source) gather(ctx context.Context, sub *subject, a *view.Array, parent
 		return found, s.scan(ctx, sel, visit, func() error { return nil }) // text can spell a key in many ways, such as 07
 	}
 	return found, s.lookup(ctx, sel, []int{a.Parent.Index}, convert(parents, a.Key.Type, a.Parent.Type), visit)
+}
+
+// matched is the hash of what a lookup gives a row. Its witness changes whenever the row that it is from is written.
+type matched struct{ hash, witness uint64 }
+
+// match returns what one of the view's lookups gives for each of the fields that rows point with.
+func (s *source) match(ctx context.Context, sub *subject, lookup int, pointers []string) (map[string]matched, error) {
+	l, c := sub.binding.Lookups[lookup], &sub.lookups[lookup]
+	fields := make([]column.Field, len(pointers))
+	for i, pointer := range pointers {
+		fields[i] = column.Field(pointer)
+	}
+	byText := map[string]matched{}
+	err := s.lookup(ctx, sub.inputs[l.Table].pick(l.To.Index, l.Value.Index), []int{l.To.Index}, convert(fields, l.From.Type, l.To.Type), func(r *row) {
+		at := l.Value.Index
+		byText[string(l.To.Type.AppendText(nil, r.fields[l.To.Index]))] = matched{withText(valueHash(c, r.fields[at], r.fits[at], &r.scratch), r.fits[at], r.texts[at]), r.witness}
+	})
+	found := make(map[string]matched, len(pointers))
+	for _, f := range fields {
+		m, exists := matched{}, false
+		if !f.IsNull() {
+			m, exists = byText[string(l.From.Type.AppendText(nil, f))]
+		}
+		if !exists {
+			m.hash = withText(nullHash, column.Exact, nil)
+		}
+		found[string(f)] = m
+	}
+	return found, err
 }

@@ -54,7 +54,7 @@ func weight(i int) uint64 {
 	return (x^x>>31)*0xbf58476d1ce4e5b9 | 1
 }
 
-// ownDigest covers the subject's own columns, and the text of those that are inexact. A view adds its path's hash, and arraysDigest.
+// ownDigest covers the subject's own columns, and the text of those that are inexact. A view adds its path's hash, arraysDigest, and its lookups.
 func (s *subject) ownDigest(r *row) (sum uint64) {
 	for i, place := range s.places {
 		sum += r.hashes[place] * weight(i)
@@ -88,9 +88,20 @@ func (s *subject) arrayHash(i int, values []column.Field) uint64 {
 	return valueHash(&s.arrays[i], s.binding.Arrays[i].AppendField(nil, values), column.Exact, &scratch)
 }
 
+// lookupWeight is that of a lookup's hash in a digest.
+func (s *subject) lookupWeight(i int) uint64 { return weight(len(s.places) + len(s.arrays) + i) }
+
 func (s *subject) digestSQL() string {
-	terms := []string{"xxHash64(" + binarySQL(column.Inexact) + ")"}
-	if s.View {
+	var terms []string
+	inexact := column.Inexact
+	var names []string
+	for i, c := range s.lookups {
+		names, terms = append(names, warehouse.Literal(c.Name)), append(terms, fmt.Sprintf("(%s) * %d", withTextSQL(c), s.lookupWeight(i)))
+	}
+	if names != nil {
+		inexact = fmt.Sprintf("mapFilter((_name, _text) -> _name NOT IN (%s), %s)", strings.Join(names, ", "), inexact)
+	}
+	if terms = append(terms, "xxHash64("+binarySQL(inexact)+")"); s.View {
 		terms = append(terms, "xxHash64("+column.ViewPath+")")
 	}
 	for i, c := range slices.Concat(s.own.Columns, s.arrays) {
@@ -111,23 +122,34 @@ func sumSQL(terms []string) string {
 func (s *subject) ownHashes(r *row) []uint64 {
 	hashes := make([]uint64, len(s.places))
 	for i, place := range s.places {
-		var text []byte
-		if r.fits[place] != column.Exact {
-			text = r.texts[place]
-		}
-		hashes[i] = r.hashes[place] + xxhash.Sum64(text)*weight(0)
+		hashes[i] = withText(r.hashes[place], r.fits[place], r.texts[place])
 	}
 	return hashes
 }
 
-// hashesSQL gives ownHashes, then each arrayHash.
+// withText adds the text of an inexact value to its hash.
+func withText(hash uint64, fit column.Fit, text []byte) uint64 {
+	if fit == column.Exact {
+		text = nil
+	}
+	return hash + xxhash.Sum64(text)*weight(0)
+}
+
+func withTextSQL(c column.Column) string {
+	return fmt.Sprintf("%s + xxHash64(%s[%s]) * %d", valueHashSQL(c), column.Inexact, warehouse.Literal(c.Name), weight(0))
+}
+
+// hashesSQL gives ownHashes, each arrayHash, then the lookups.
 func (s *subject) hashesSQL() string {
 	var hashes []string
 	for _, c := range s.own.Columns {
-		hashes = append(hashes, fmt.Sprintf("%s + xxHash64(%s[%s]) * %d", valueHashSQL(c), column.Inexact, warehouse.Literal(c.Name), weight(0)))
+		hashes = append(hashes, withTextSQL(c))
 	}
 	for _, c := range s.arrays {
 		hashes = append(hashes, valueHashSQL(c))
+	}
+	for _, c := range s.lookups {
+		hashes = append(hashes, withTextSQL(c))
 	}
 	return "CAST([" + strings.Join(hashes, ", ") + "], 'Array(UInt64)')"
 }

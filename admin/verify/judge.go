@@ -6,7 +6,7 @@ import (
 	"treeline/pkg/view"
 )
 
-// stored is a row that ClickHouse has. Its hashes are those of the subject's own columns, then of its arrays.
+// stored is a row that ClickHouse has. Its hashes are those of the subject's own columns, then of its arrays and lookups.
 type stored struct {
 	hashes  []uint64
 	path    string
@@ -17,7 +17,7 @@ type stored struct {
 type expected struct {
 	hashes []uint64
 	path   string
-	// row changes whenever the source row is written, and derived whenever a row behind its path or arrays is. Both need witnessed.
+	// row changes whenever the source row is written, and derived whenever a row behind its path, arrays or lookups is. Both need witnessed.
 	row, derived uint64
 	witnessed    bool
 	setAside     bool
@@ -41,6 +41,8 @@ const (
 	// repeated is a row that is there twice under one path, so on two shards.
 	repeated
 	setAside
+	// unlikeView is a path under which a shortcut has other rows than its view.
+	unlikeView
 )
 
 // contrast also returns the places of the hashes that differ.

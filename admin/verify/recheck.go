@@ -96,25 +96,31 @@ func (v *verifier) readExpected(ctx context.Context, s *subject, keys []key) (ma
 		witnessed = witnessed && t.witnessed
 	}
 
-	found, homes := map[key]*expected{}, map[key]string{}
+	found, pointers := map[key]*expected{}, map[key][]string{}
 	err := v.source.lookup(ctx, s.rows.pick(all...), s.rows.Schema.Key(), wanted, func(r *row) {
 		k := key(r.appendKey(nil))
 		found[k] = &expected{hashes: s.ownHashes(r), row: r.witness, witnessed: witnessed, setAside: r.undeliverable(v.Config.MaxRowBytes)}
-		if s.View {
-			homes[k] = string(r.fields[s.binding.Home.Index])
+		for _, place := range s.pointers() {
+			pointers[k] = append(pointers[k], string(r.fields[place]))
 		}
 	})
-	if err != nil || len(homes) == 0 {
+	if err != nil || len(pointers) == 0 {
 		return found, err
 	}
+	nth := func(n int) (all []string) {
+		for _, p := range pointers {
+			all = append(all, p[n])
+		}
+		return all
+	}
 
-	places, err := v.source.locate(ctx, s, slices.Collect(maps.Values(homes)))
+	places, err := v.source.locate(ctx, s, nth(0))
 	if err != nil {
 		return nil, err
 	}
 	var parents []column.Field
 	for k, e := range found {
-		e.path, e.derived = places[homes[k]].path, places[homes[k]].witness
+		e.path, e.derived = places[pointers[k][0]].path, places[pointers[k][0]].witness
 		parents = append(parents, k.fields(columns)[0])
 	}
 	for i := range s.arrays {
@@ -126,12 +132,22 @@ func (v *verifier) readExpected(ctx context.Context, s *subject, keys []key) (ma
 			e.hashes, e.derived = append(e.hashes, s.arrayHash(i, links[k].values)), e.derived+links[k].witness
 		}
 	}
+	for i := range s.lookups {
+		matches, err := v.source.match(ctx, s, i, nth(1+i))
+		if err != nil {
+			return nil, err
+		}
+		for k, e := range found {
+			m := matches[pointers[k][1+i]]
+			e.hashes, e.derived = append(e.hashes, m.hash), e.derived+m.witness
+		}
+	}
 	return found, nil
 }
 
 func (s *subject) describe(k key, h *history) difference {
 	d, l := difference{key: k, name: k.name(s.key()), kind: h.kind}, h.last
-	columns := slices.Concat(s.own.Columns, s.arrays)
+	columns := s.columns()
 	for _, i := range h.places {
 		d.columns = append(d.columns, columns[i].Name)
 	}

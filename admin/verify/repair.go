@@ -22,25 +22,29 @@ type remedy struct {
 
 // remedies starts with those that cost the source, and users' materialized views, the least.
 func (v *verifier) remedies(r *result) []remedy {
-	names := []string{r.Name}
-	all := []remedy{{"publishing the rows again", func(ctx context.Context, r *result) error { return v.republish(ctx, r, r.Name) }, true}}
+	// A replay drops what is on no topic, whatever its version or shard. A snapshot mends the topics, and rebuilds the enricher's state.
+	whole := []remedy{
+		{"replaying its topic", func(ctx context.Context, r *result) error { return v.ReplayTargets(ctx, []config.Target{r.Target}) }, false},
+		{"taking a snapshot", func(ctx context.Context, r *result) error { return v.Snapshot(ctx, []string{r.Name}, 0) }, false},
+	}
+	if r.Of != "" {
+		return whole
+	}
+	byKey := []remedy{{"publishing the rows again", func(ctx context.Context, r *result) error { return v.republish(ctx, r, r.Name) }, true}}
 	if r.View { // the enricher's own copy of a row may be the wrong one
 		table := r.Inputs[0].String()
-		all = append(all, remedy{"reading the rows of " + table + " again", func(ctx context.Context, r *result) error { return v.republish(ctx, r, table) }, true})
+		byKey = append(byKey, remedy{"reading the rows of " + table + " again", func(ctx context.Context, r *result) error { return v.republish(ctx, r, table) }, true})
 	}
-	return append(all,
-		// A replay drops what is on no topic, whatever its version or shard. A snapshot mends the topics, and rebuilds a view's state.
-		remedy{"replaying its topic", func(ctx context.Context, _ *result) error { return v.Replay(ctx, names) }, false},
-		remedy{"taking a snapshot", func(ctx context.Context, _ *result) error { return v.Snapshot(ctx, names, 0) }, false})
+	return append(byKey, whole...)
 }
 
-// repairAll takes the tables first: a view can be no better than what it is made from.
+// repairAll takes the tables, then the views, then the shortcuts: none can be better than what it is made from.
 func (v *verifier) repairAll(ctx context.Context, results []*result) {
 	repaired := map[string]bool{}
-	for _, views := range []bool{false, true} {
+	for _, t := range v.Config.Targets() {
 		for _, r := range results {
-			if r.View == views && r.mendable() {
-				v.repair(ctx, r, slices.ContainsFunc(r.Inputs, func(table config.TableName) bool { return repaired[table.String()] }))
+			if r.Name == t.Name && r.mendable() {
+				v.repair(ctx, r, repaired[r.Of] || slices.ContainsFunc(r.Inputs, func(table config.TableName) bool { return repaired[table.String()] }))
 				repaired[r.Name] = true
 			}
 		}
@@ -76,7 +80,7 @@ func (v *verifier) repair(ctx context.Context, r *result, afterInputs bool) {
 
 // confirm compares the rows that differed again, or the whole target if they are not all known.
 func (v *verifier) confirm(ctx context.Context, r *result) {
-	if r.unchecked > 0 {
+	if r.unchecked > 0 || r.Of != "" {
 		*r = *v.compare(ctx, []config.Target{r.Target})[0]
 		return
 	}

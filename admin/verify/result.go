@@ -24,7 +24,7 @@ type difference struct {
 
 var kindTexts = [...]string{
 	stalePath: "under a stale path", missing: "missing", extra: "extra", repeated: "extra, on a second shard",
-	setAside: "set aside",
+	setAside: "set aside", unlikeView: "has other rows than in the view",
 }
 
 func (d difference) String() string {

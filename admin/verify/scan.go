@@ -43,7 +43,7 @@ func (v *verifier) scanRows(ctx context.Context, tallies []*tally) error {
 		tooFar bool
 	)
 	for _, t := range tallies {
-		places, filers = append(places, t.needs()...), append(filers, &filer{tally: t, paths: map[string]uint64{}})
+		places, filers = append(places, t.needs()...), append(filers, newFiler(t))
 	}
 	return v.source.scan(ctx, tallies[0].rows.pick(places...), func(r *row) {
 		count++
@@ -72,56 +72,88 @@ func (v *verifier) scanRows(ctx context.Context, tallies []*tally) error {
 	})
 }
 
-// filer adds the paths to a tally's source rows.
+// filer adds the paths and the lookups to a tally's source rows.
 type filer struct {
 	*tally
-	// paths caches the hashes of paths, by home. One that is out of date only makes suspects.
-	paths map[string]uint64
-	// waiting holds the rows of the present range whose homes are not in the cache.
+	places []int // of the rows' pointers
+	// terms caches, for each of those, what a field adds to a digest. One that is out of date only makes suspects.
+	terms []map[string]uint64
+	// waiting holds the rows of the present range that have a field which is not in the cache.
 	waiting []waitingRow
 }
 
 type waitingRow struct {
-	key    key
-	home   string
-	digest uint64
+	key      key
+	pointers []string
+	digest   uint64
 }
 
-const maxCachedPaths = 1 << 17
+const maxCachedTerms = 1 << 17
+
+func newFiler(t *tally) *filer {
+	f := &filer{tally: t, places: t.pointers()}
+	for range f.places {
+		f.terms = append(f.terms, map[string]uint64{})
+	}
+	return f
+}
 
 func (f *filer) file(k []byte, r *row, digest uint64) {
-	if !f.View {
-		f.add(k, sourceTag, digest)
-	} else if path, known := f.paths[string(r.fields[f.binding.Home.Index])]; known {
-		f.add(k, sourceTag, digest+path)
-	} else {
-		f.waiting = append(f.waiting, waitingRow{key(k), string(r.fields[f.binding.Home.Index]), digest})
+	whole, cached := digest, true
+	for i, place := range f.places {
+		term, known := f.terms[i][string(r.fields[place])]
+		whole, cached = whole+term, cached && known
 	}
+	if cached {
+		f.add(k, sourceTag, whole)
+		return
+	}
+	w := waitingRow{key: key(k), digest: digest}
+	for _, place := range f.places {
+		w.pointers = append(w.pointers, string(r.fields[place]))
+	}
+	f.waiting = append(f.waiting, w)
 }
 
 func (f *filer) flush(ctx context.Context, from *source) error {
-	if len(f.waiting) == 0 {
-		return f.pile.failure()
-	}
-	homes := make([]string, len(f.waiting))
-	for i, w := range f.waiting {
-		homes[i] = w.home
-	}
-	places, err := from.locate(ctx, f.subject, homes)
-	if err != nil {
-		return err
-	}
-	if len(f.paths) > maxCachedPaths {
-		clear(f.paths)
-	}
-	for home, p := range places {
-		f.paths[home] = xxhash.Sum64String(p.path)
+	for i, terms := range f.terms {
+		if len(terms) > maxCachedTerms {
+			clear(terms)
+		}
+		var unknown []string
+		for _, w := range f.waiting {
+			if _, known := terms[w.pointers[i]]; !known {
+				unknown = append(unknown, w.pointers[i])
+			}
+		}
+		if err := f.learn(ctx, from, i, unknown); err != nil {
+			return err
+		}
 	}
 	for _, w := range f.waiting {
-		f.add([]byte(w.key), sourceTag, w.digest+f.paths[w.home])
+		for i, pointer := range w.pointers {
+			w.digest += f.terms[i][pointer]
+		}
+		f.add([]byte(w.key), sourceTag, w.digest)
 	}
 	f.waiting = f.waiting[:0]
 	return f.pile.failure()
+}
+
+// learn reads the terms for some fields of the nth pointer.
+func (f *filer) learn(ctx context.Context, from *source, n int, fields []string) error {
+	if n == 0 {
+		places, err := from.locate(ctx, f.subject, fields)
+		for home, p := range places {
+			f.terms[0][home] = xxhash.Sum64String(p.path)
+		}
+		return err
+	}
+	matches, err := from.match(ctx, f.subject, n-1, fields)
+	for field, m := range matches {
+		f.terms[n][field] = m.hash * f.lookupWeight(n-1)
+	}
+	return err
 }
 
 // scanLinks reads each link table by its own key, so it needs no index on the links' parents.

@@ -41,10 +41,13 @@ type subject struct {
 	// own is the columns that are copied from rows, as ClickHouse names them; places is where they are in its schema.
 	own    event.Schema
 	places []int
-	// binding is nil for a table. arrays has a column for each of its arrays.
-	binding *view.Binding
-	arrays  []column.Column
+	// binding is nil for a table. arrays and lookups have the columns of its arrays and lookups.
+	binding         *view.Binding
+	arrays, lookups []column.Column
 }
+
+// columns lists all but a view's path, in the order of a row's hashes.
+func (s *subject) columns() []column.Column { return slices.Concat(s.own.Columns, s.arrays, s.lookups) }
 
 func (s *subject) key() []column.Column {
 	var key []column.Column
@@ -161,11 +164,12 @@ func (s *subject) bind(c *config.Config) (err error) {
 		for name, t := range s.inputs {
 			schemas[name] = &t.Schema
 		}
-		if s.binding, err = view.Bind(c, viewOf(c, s.Target), schemas); err != nil {
+		if s.binding, err = view.Bind(c, c.View(s.Name), schemas); err != nil {
 			return err
 		}
-		end := len(s.binding.Columns) - len(s.binding.Arrays)
-		s.own.Columns, s.arrays = s.binding.Columns[1:end], s.binding.Columns[end:]
+		s.own.Columns = s.binding.Own()
+		derived := s.binding.Columns[1+len(s.own.Columns):]
+		s.arrays, s.lookups = derived[:len(s.binding.Arrays)], derived[len(s.binding.Arrays):]
 	}
 	for _, own := range s.own.Columns {
 		s.places = append(s.places, s.rows.Schema.Index(own.ID))

@@ -33,7 +33,7 @@ func (v *verifier) checkColumns(ctx context.Context, s *subject) error {
 	if err != nil {
 		return v.db.Explain(err)
 	}
-	for _, c := range slices.Concat(s.own.Columns, s.arrays) {
+	for _, c := range s.columns() {
 		if want := c.Name + " " + c.Type.ClickHouse(c.Nullable); !slices.Contains(have, want) {
 			return unsettled(fmt.Sprintf("ClickHouse table %s has no column %s; if it was altered by hand, run `treeline replay %s`", s.Table, want, s.Name))
 		}
@@ -41,13 +41,17 @@ func (v *verifier) checkColumns(ctx context.Context, s *subject) error {
 	return nil
 }
 
-// queryStored calls scan for each row of a query on the subject's table.
-func (v *verifier) queryStored(ctx context.Context, s *subject, values []string, filter string, scan func(driver.Rows) error) error {
+func (v *verifier) readSettings() clickhouse.Settings {
 	settings := clickhouse.Settings{"max_block_size": 8192, "max_query_size": 32 * batchBytes, "use_query_cache": 0}
 	if v.rate > 0 {
 		settings["max_threads"] = 1 // a query that was held to the rate would keep its parts on disk for hours
 	}
-	rows, err := v.db.Query(clickhouse.Context(ctx, clickhouse.WithSettings(settings)),
+	return settings
+}
+
+// queryStored calls scan for each row of a query on the subject's table.
+func (v *verifier) queryStored(ctx context.Context, s *subject, values []string, filter string, scan func(driver.Rows) error) error {
+	rows, err := v.db.Query(clickhouse.Context(ctx, clickhouse.WithSettings(v.readSettings())),
 		fmt.Sprintf("SELECT %s FROM %s FINAL %s", strings.Join(values, ", "), v.db.Name(s.Table), filter))
 	if err == nil {
 		defer func() { _ = rows.Close() }()

@@ -86,8 +86,17 @@ func (b *balance) add(e entry, arrays int) {
 
 // needs lists the places of the columns that the subject takes from its rows.
 func (s *subject) needs() []int {
-	if s.View {
-		return append(slices.Clone(s.places), s.binding.Home.Index)
+	return slices.Concat(s.places, s.pointers())
+}
+
+// pointers lists the places of the columns by which a view's row points at its home, and then at each lookup.
+func (s *subject) pointers() (places []int) {
+	if !s.View {
+		return nil
 	}
-	return s.places
+	places = append(places, s.binding.Home.Index)
+	for _, l := range s.binding.Lookups {
+		places = append(places, l.From.Index)
+	}
+	return places
 }

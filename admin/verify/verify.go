@@ -51,7 +51,7 @@ func (v *verifier) close() {
 	v.checkpoint.Close()
 }
 
-// Run compares the named tables and views, or all, and prints what differs. A table stands for the views of its rows too.
+// Run compares the named tables and views, or all, and prints what differs. A table stands for the views of its rows too, and a view for its shortcuts.
 func Run(ctx context.Context, a admin.Admin, names []string, o Options) error {
 	named, err := a.Find(names)
 	if err != nil {
@@ -64,7 +64,7 @@ func Run(ctx context.Context, a admin.Admin, names []string, o Options) error {
 	defer v.close()
 
 	var results []*result
-	for _, targets := range families(a.Config, named) {
+	for _, targets := range families(a.Config, a.WithShortcuts(named)) {
 		found := v.compare(ctx, targets)
 		if ctx.Err() != nil {
 			return errors.New("interrupted")
@@ -96,12 +96,20 @@ func families(c *config.Config, named []config.Target) (all [][]config.Target) {
 	return all
 }
 
-func viewOf(c *config.Config, t config.Target) config.View {
-	return c.Views[slices.IndexFunc(c.Views, func(v config.View) bool { return v.Name == t.Name })]
+// compare returns a result for each target of a family.
+func (v *verifier) compare(ctx context.Context, targets []config.Target) (results []*result) {
+	if sourced := slices.DeleteFunc(slices.Clone(targets), func(t config.Target) bool { return t.Of != "" }); len(sourced) > 0 {
+		results = v.compareWithSource(ctx, sourced)
+	}
+	for _, t := range targets {
+		if t.Of != "" {
+			results = append(results, v.compareWithView(ctx, t))
+		}
+	}
+	return results
 }
 
-// compare returns a result for each target of a family.
-func (v *verifier) compare(ctx context.Context, targets []config.Target) []*result {
+func (v *verifier) compareWithSource(ctx context.Context, targets []config.Target) []*result {
 	var results []*result
 	err := v.withShape(ctx, targets, func(subjects []*subject) error {
 		results = nil

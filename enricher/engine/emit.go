@@ -17,7 +17,11 @@ func (e *Engine) emit(rowKey []byte, r *row, ev event.Event) {
 	if toPresent := e.toPresent(r.layout); toPresent != nil {
 		ev.Inexact = toPresent.Inexact(r.inexact)
 	}
-	e.outRow = e.arrays(e.outRow, rowKey)
+	e.outRow = append(e.arrays(e.outRow, rowKey), r.fields...)
+	if len(r.texts) > 0 {
+		e.outInexact = append(append(e.outInexact[:0], ev.Inexact...), r.texts...)
+		ev.Inexact = e.outInexact
+	}
 	ev.Needs = max(e.front.Version, e.Progress.Cut)
 	e.write(rowKey, r.path, ev)
 	if ev.IsMove() {

@@ -1,58 +1,27 @@
 // Package engine is the enricher's logic for one view. It does no I/O of its own:
 // it takes records from queues, keeps its state in a Store, and hands records to an Output.
 //
-// The view's context is what gives its rows their paths and arrays: namespaces, via rows and links. The context is
+// The view's context is what gives its rows their paths, arrays and lookups: namespaces, via rows and links. The context is
 // read first, up to a mark: the front. Then the rows' changes before the front are published, each under the path that it had
-// at its commit, and with its arrays as of the front. When they have reached the same mark there is a cut: the state is one
+// at its commit, and with its arrays and lookups as of the front. When they have reached the same mark there is a cut: the state is one
 // that the source really had, and the rows that the context has changed are published.
 // Whatever the order in which the queues were filled, a row moves only between places where it truly was.
 package engine
 
 import (
-	"iter"
-
+	"treeline/enricher/port"
 	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/view"
 )
-
-// Store is an ordered map. It must become durable together with the Output's records and the queues' offsets.
-type Store interface {
-	// Get returns nil for a key that is absent. The caller may keep the result.
-	Get(key []byte) []byte
-	Set(key, value []byte)
-	Delete(key []byte)
-	// Scan yields the entries in [from, to) as they were when it began. Each is valid until the next.
-	Scan(from, to []byte) iter.Seq2[[]byte, []byte]
-	Clear()
-}
-
-// Queue is one partition of an input.
-type Queue interface {
-	Peek() (key, value []byte, ok bool)
-	Take()
-}
-
-// Output is the view's topic, and the registry of schemas.
-type Output interface {
-	Emit(partition int32, key, value []byte)
-	Schema(id event.SchemaID) (*event.Schema, error)
-	Register(s *event.Schema) (event.SchemaID, error)
-}
-
-// Topic identifies a topic. If one of a view's topics changes, the view is rebuilt.
-type Topic struct {
-	ID         string `json:"ID"`
-	Partitions int32  `json:"Partitions"`
-}
 
 // Setup is what an Engine is opened with.
 type Setup struct {
 	Config *config.Config
 	View   config.View
 	// Inputs follows Config.Inputs. Queues are numbered by input, then by partition.
-	Inputs []Topic
-	Output Topic
+	Inputs []port.Topic
+	Output port.Topic
 	// Request is the last request to rebuild the view.
 	Request event.Version
 	// Schemas holds the producer's present schemas by table, as far as they are known. A new state
@@ -65,19 +34,12 @@ type Setup struct {
 // Engine is not safe for concurrent use.
 type Engine struct {
 	Setup
-	// Progress is saved by Save. The caller keeps its Offsets, and sets a gap for records that it could not fetch.
+	port.Status
+	// Progress is saved by Save.
 	Progress Progress
-	// Rebuilt says that the state was dropped. The caller commits, and opens the Engine again.
-	Rebuilt bool
-	// Sated says that the last Step left work that needs no further records.
-	Sated bool
-	// Held is set by the caller, to have Step leave the moves for later.
-	Held bool
-	// AsOf is the last source time that was passed on.
-	AsOf event.Version
 
-	store  Store
-	out    Output
+	store  port.Store
+	out    port.Output
 	inputs []input
 	plan   plan
 
@@ -86,7 +48,8 @@ type Engine struct {
 	schemaID event.SchemaID
 	mapping
 
-	homes map[string]*home // a cache
+	homes   map[string]*home // a cache
+	matches matches
 	agenda
 	// front is the last mark at which the context was whole.
 	front event.Event
@@ -122,7 +85,7 @@ func (e *Engine) fail(err error) {
 }
 
 // Step does a bounded amount of work, and reports whether more can be done without new records.
-func (e *Engine) Step(queues []Queue) (more bool, err error) {
+func (e *Engine) Step(queues []port.Queue) (more bool, err error) {
 	for e.spent = 0; !e.exhausted(); {
 		if e.Progress.Settling {
 			e.settle()
@@ -134,11 +97,11 @@ func (e *Engine) Step(queues []Queue) (more bool, err error) {
 	if e.spent = 0; !e.Held && !e.Progress.Settling && e.binding != nil && !e.Rebuilt {
 		e.move()
 	}
+	e.Moving = e.hasMoves()
 	return e.Sated || e.exhausted(), e.err
 }
 
-// Moving reports whether rows are on their way to new paths.
-func (e *Engine) Moving() bool { return e.Progress.Moved < e.Progress.Round }
+func (e *Engine) hasMoves() bool { return e.Progress.Moved < e.Progress.Round }
 
 func (e *Engine) next(cause event.Version) event.Version {
 	e.Progress.Counter = e.Progress.Counter.Next(cause)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"treeline/enricher/port"
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
@@ -18,9 +19,9 @@ var seeds = flag.Uint64("seeds", 100, "how many histories to run for each scenar
 
 // scenario is a view's shape, and what befalls it beside changes, truncations and reloads.
 type scenario struct {
-	paths, via, traversal, prefix    bool
-	crashes, ddl, compaction, damage bool
-	repairs, lag                     bool
+	paths, via, traversal, prefix, lookups bool
+	crashes, ddl, compaction, damage       bool
+	repairs, lag                           bool
 }
 
 func TestAgainstModel(t *testing.T) {
@@ -37,6 +38,7 @@ func TestAgainstModel(t *testing.T) {
 	} {
 		for seed := range *seeds {
 			s.traversal, s.prefix, s.via, s.paths = seed&1 != 0, seed&2 != 0, seed&4 != 0, seed%5 == 0
+			s.lookups = seed%3 != 0
 			if !t.Run(fmt.Sprintf("%s/%d", name, seed), func(t *testing.T) { newRun(t, s, seed).play() }) {
 				break
 			}
@@ -62,7 +64,7 @@ type run struct {
 }
 
 func newRun(t *testing.T, s scenario, seed uint64) *run {
-	hierarchy, via := "parent: parent_id", ""
+	hierarchy, more := "parent: parent_id", ""
 	if s.traversal {
 		hierarchy = "traversal_ids: ids"
 	}
@@ -70,12 +72,15 @@ func newRun(t *testing.T, s scenario, seed uint64) *run {
 		hierarchy += ", prefix: org"
 	}
 	if s.via {
-		via = "via: {table: projects, namespace: home},"
+		more = "via: {table: projects, namespace: home},"
+	}
+	if s.lookups {
+		more += "lookups: {by_code: {table: projects, from: home, to: code, value: level}, by_id: {table: projects, from: home, value: level}},"
 	}
 	c, err := config.Parse(fmt.Appendf(nil, `
 tables: [{name: namespaces}, {name: projects}, {name: issues}, {name: links}]
 hierarchy: {table: namespaces, %s, views: [{name: v, table: issues, namespace: home, %s
-  arrays: {labels: {table: links, parent: target, value: label, where: {kind: "1"}}}}]}`, hierarchy, via))
+  arrays: {labels: {table: links, parent: target, value: label, where: {kind: "1"}}}}]}`, hierarchy, more))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -83,13 +88,13 @@ hierarchy: {table: namespaces, %s, views: [{name: v, table: issues, namespace: h
 	stepBudget = []int{1, 500, 2000, 1 << 20}[r.rand.IntN(4)]
 	convoyBytes = []int{1, 30, 1200, 1 << 20}[r.rand.IntN(4)]
 	r.db = newDatabase(s, r.rand, c)
-	r.setup = Setup{Config: c, View: c.Views[1], Output: Topic{"view", 2}}
+	r.setup = Setup{Config: c, View: c.Views[1], Output: port.Topic{ID: "view", Partitions: 2}}
 	if s.paths {
 		r.setup.View = c.Views[0]
 	}
 	r.topic, r.versions = make([][]record, 2), make([]event.Version, 2)
 	for _, input := range r.inputs() {
-		r.setup.Inputs = append(r.setup.Inputs, Topic{input.schema.Topic, input.schema.Partitions})
+		r.setup.Inputs = append(r.setup.Inputs, port.Topic{ID: input.schema.Topic, Partitions: input.schema.Partitions})
 	}
 	r.reopen()
 	return r
@@ -124,11 +129,11 @@ func (r *run) reopen() {
 }
 
 func (r *run) step() (more bool) {
-	var queues []Queue
+	var queues []port.Queue
 	for _, q := range r.queues {
 		queues = append(queues, q)
 	}
-	r.engine.Held = r.engine.Moving() && r.rand.IntN(4) == 0
+	r.engine.Held = r.engine.Moving && r.rand.IntN(4) == 0
 	more, err := r.engine.Step(queues)
 	if err != nil {
 		r.t.Fatal(err)

@@ -14,19 +14,24 @@ import (
 
 type jobKind byte
 
-// A cut does the first four in this order, and takes no input meanwhile. Moves run beside later input.
+// The numbers are stored: add to the end.
 const (
 	sweepJob jobKind = iota
 	nodeJob
 	arraysJob
 	rowJob
 	moveJob
+	lookupJob
 )
+
+// A cut does these in this order, and takes no input meanwhile. Moves run beside later input.
+var cutJobs = []jobKind{sweepJob, nodeJob, arraysJob, lookupJob, rowJob}
 
 // agenda is where the work stands. All of it can be lost.
 type agenda struct {
 	turn int // the queue to read first
-	kind jobKind
+	// drained counts the cutJobs that the cut is done with.
+	drained int
 	// settled is the last job done. Searches start there, past the store's tombstones.
 	settled  []byte
 	convoy   convoy
@@ -99,6 +104,8 @@ func (e *Engine) do(kind jobKind, item, from []byte) []byte {
 		return e.settleNode(item, from)
 	case arraysJob:
 		e.settleArrays(item)
+	case lookupJob:
+		return e.settleLookups(item, from)
 	case rowJob:
 		e.settleRow(item, false)
 	}
@@ -123,12 +130,12 @@ func (e *Engine) each(start, end, from []byte, visit func(key, value []byte)) []
 }
 
 func (e *Engine) settle() {
-	for ; e.kind < moveJob; e.kind++ {
-		if !e.drain(e.kind) {
+	for ; e.drained < len(cutJobs); e.drained++ {
+		if !e.drain(cutJobs[e.drained]) {
 			return
 		}
 	}
-	e.kind, e.Progress.Settling = sweepJob, false
+	e.drained, e.Progress.Settling = 0, false
 	e.history, e.relinked, e.Progress.Undated = history{}, false, false
 	e.Progress.Round++
 }
@@ -145,6 +152,9 @@ func (e *Engine) planSweeps(table config.TableName, before stamp) {
 	plan(b.Via != nil && table == b.Via.Table, nodeSpace, viaNode)
 	for i, a := range b.Arrays {
 		plan(table == a.Table, linkSpace, byte(i))
+	}
+	for i, l := range b.Lookups {
+		plan(table == l.Table, linkSpace, byte(len(b.Arrays)+i))
 	}
 }
 

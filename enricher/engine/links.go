@@ -9,11 +9,13 @@ import (
 	"treeline/pkg/view"
 )
 
-// link is remembered because its delete carries only its own key. One without a parent adds to no array.
+// link is a row of an array's table, or of a lookup's. A slot numbers the view's arrays, and then its lookups.
+// A link is remembered because its delete carries only its own key. One without a parent adds to no row.
 type link struct {
 	stamp
-	parent []byte // the row's key
-	value  column.Field
+	// parent is the row's key for an array, and the rows' pointer for a lookup.
+	parent []byte
+	value  []byte
 }
 
 func (e *Engine) link(a *view.Array, at stamp, fields []column.Field, deleted bool) link {
@@ -24,12 +26,12 @@ func (e *Engine) link(a *view.Array, at stamp, fields []column.Field, deleted bo
 	return link{at, e.appendOrdered(nil, parent), value}
 }
 
-func members(array byte, parent []byte) []byte {
-	return avro.AppendBytes(append(key(memberSpace), array), parent)
+func members(slot byte, parent []byte) []byte {
+	return avro.AppendBytes(append(key(memberSpace), slot), parent)
 }
 
-func (e *Engine) changeLink(array byte, linkKey []byte, l link) {
-	k := slices.Concat([]byte{linkSpace, array}, linkKey)
+func (e *Engine) changeLink(slot byte, linkKey []byte, l link) {
+	k := slices.Concat([]byte{linkSpace, slot}, linkKey)
 	r := avro.NewReader(e.store.Get(k))
 	old := link{stamp: readStamp(&r), parent: r.Bytes(), value: r.Rest()}
 	if l.parent != nil {
@@ -40,14 +42,26 @@ func (e *Engine) changeLink(array byte, linkKey []byte, l link) {
 	if bytes.Equal(old.parent, l.parent) && bytes.Equal(old.value, l.value) {
 		return
 	}
-	e.relinked = true
 	if old.parent != nil {
-		e.store.Delete(append(members(array, old.parent), linkKey...))
-		e.enqueue(arraysJob, old.parent)
+		e.store.Delete(append(members(slot, old.parent), linkKey...))
+		e.planRelink(slot, old.parent)
 	}
 	if l.parent != nil {
-		e.store.Set(append(members(array, l.parent), linkKey...), l.value)
-		e.enqueue(arraysJob, l.parent)
+		e.store.Set(append(members(slot, l.parent), linkKey...), l.value)
+		e.planRelink(slot, l.parent)
+	}
+}
+
+// planRelink has the cut publish the rows that a change of a parent's links concerns.
+func (e *Engine) planRelink(slot byte, parent []byte) {
+	if int(slot) < len(e.binding.Arrays) {
+		e.relinked = true
+		e.enqueue(arraysJob, parent)
+		return
+	}
+	e.matches.forget(slot, parent)
+	if e.hasKeys(key(pointerSpace, parent, nil)) { // a row that comes later looks the value up for itself
+		e.enqueue(lookupJob, parent)
 	}
 }
 

@@ -19,6 +19,8 @@ type moment struct {
 	rows  [ids + 1]modelRow
 	// homes has the path for each value of the rows' column.
 	homes [ids + 1]string
+	// looked has the two lookups for each such value.
+	looked [ids + 1][2]string
 }
 
 type modelRow struct {
@@ -64,6 +66,11 @@ func (d *database) model() moment {
 			m.homes[home] = d.path(number(d.projects.rows[home][homeColumn]))
 		}
 	}
+	for id, project := range d.projects.rows {
+		if m.looked[id][1] = project[levelColumn]; project[codeColumn] != "" {
+			m.looked[number(project[codeColumn])][0] = project[levelColumn]
+		}
+	}
 	for id := range m.rows {
 		row := d.viewTable().rows[id]
 		r := modelRow{exists: row != nil, deletes: d.deletes[id], path: d.path(id)}
@@ -85,8 +92,15 @@ func (d *database) model() moment {
 	return m
 }
 
-// The ids that package view gives to the path and the first array.
-const pathColumn, labelsColumn = -1, -2
+// The ids that package view gives to the path, the array and the lookups.
+const pathColumn, labelsColumn, byCodeColumn, byIDColumn = -1, -2, -3, -4
+
+// lookedUpAt reports whether a row's lookups are those that its home gave at one of the moments.
+func (d *database) lookedUpAt(moments []moment, row tuple) bool {
+	return !d.lookups || slices.ContainsFunc(moments, func(m moment) bool {
+		return m.looked[number(row[homeColumn])] == [2]string{row[byCodeColumn], row[byIDColumn]}
+	})
+}
 
 // stored is a row of the ClickHouse table.
 type stored struct {
@@ -208,6 +222,8 @@ func (w *warehouse) checkSince(t *testing.T, d *database, id int, asOf event.Ver
 		fault = "has older values"
 	case !had(func(m modelRow) bool { return m.labels == row[labelsColumn] }):
 		fault = "has labels that it has not had since"
+	case !d.lookedUpAt(window, row):
+		fault = "has lookups that it has not had since"
 	}
 	if fault != "" {
 		t.Fatalf("after the mark for commit %d of %d, row %d %s: got %v; it was %+v then", asOf, d.now(), id, fault, row, then)
@@ -224,6 +240,9 @@ func (d *database) checkExisted(t *testing.T, id int, row tuple) {
 	if !slices.ContainsFunc(since, func(m moment) bool { return m.rows[id].labels == row[labelsColumn] }) {
 		t.Fatalf("row %v has labels that it has not had since commit %d of %d", row, w.commit, d.now())
 	}
+	if !d.lookedUpAt(since, row) {
+		t.Fatalf("row %v has lookups that it has not had since commit %d of %d", row, w.commit, d.now())
+	}
 }
 
 // checkPathAtCommit is for a change that the stream brought whole.
@@ -235,7 +254,8 @@ func (d *database) checkPathAtCommit(t *testing.T, row tuple) {
 }
 
 func (w *warehouse) checkEqual(t *testing.T, d *database) {
-	for id, m := range d.model().rows {
+	now := d.model()
+	for id, m := range now.rows {
 		var want tuple
 		if m.exists {
 			want = tuple{idColumn: strconv.Itoa(id), pathColumn: m.path}
@@ -243,6 +263,11 @@ func (w *warehouse) checkEqual(t *testing.T, d *database) {
 		if m.exists && !d.paths {
 			maps.Copy(want, d.issues.rows[id])
 			want[labelsColumn] = m.labels
+			for i, value := range now.looked[number(want[homeColumn])] {
+				if value != "" && d.lookups {
+					want[byCodeColumn-i] = value
+				}
+			}
 		}
 		if got := w.live(t, id); !maps.Equal(got, want) {
 			t.Fatalf("row %d = %v, want %v", id, got, want)

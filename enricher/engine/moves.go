@@ -71,7 +71,7 @@ func (e *Engine) planMove(id []byte) {
 
 // move works on the oldest moves, and passes on the mark of the last round that has none left.
 func (e *Engine) move() {
-	for e.Moving() && e.moveRound() {
+	for e.hasMoves() && e.moveRound() {
 		e.Progress.Moved++
 	}
 	var kept promise

@@ -19,7 +19,7 @@ type plan struct {
 	// Basis is the inputs' epochs and the columns that the state was derived from. If it changes, the view is rebuilt.
 	Basis  string        `json:"Basis"`
 	Output *event.Schema `json:"Output"`
-	// Bodies lists the layouts of stored rows, the present one last. A body is the view's row without its path and arrays.
+	// Bodies lists the layouts of stored rows, the present one last. A body is the view's row without its path, arrays and lookups.
 	Bodies []*event.Schema `json:"Bodies"`
 }
 
@@ -126,7 +126,7 @@ func (e *Engine) shape() {
 		if old != nil {
 			e.plan.Output.Epoch = old.Epoch
 		}
-		e.plan.Bodies = append(e.plan.Bodies, &event.Schema{Columns: columns[1 : len(columns)-len(e.binding.Arrays)]})
+		e.plan.Bodies = append(e.plan.Bodies, &event.Schema{Columns: e.binding.Own()})
 	}
 	for _, c := range e.plan.Bodies[len(e.plan.Bodies)-1].Columns {
 		e.body = append(e.body, e.plan.Schemas[e.binding.Rows.String()].Index(c.ID))

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"treeline/enricher/port"
 	"treeline/pkg/avro"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
@@ -15,7 +16,7 @@ import (
 
 // read brings the context to a front and the rows up to that, and makes a cut if all
 // queues then stand at the same mark. It reports whether it got anywhere.
-func (e *Engine) read(queues []Queue) (advanced bool) {
+func (e *Engine) read(queues []port.Queue) (advanced bool) {
 	spent, heads := e.spent, make([]event.Event, len(queues))
 	// Sweeps do not wait for the cut, since the context is not whole until they are done.
 	if e.readContext(queues, heads) && e.drain(sweepJob) && e.readRows(queues, heads) && e.release() {
@@ -27,7 +28,7 @@ func (e *Engine) read(queues []Queue) (advanced bool) {
 
 // readContext reports whether its queues stand at one mark, and are whole there. Otherwise it skips the marks that cannot
 // become a front: half a tree would send rows to 0/, and a link that should be gone could show a row to the wrong viewer.
-func (e *Engine) readContext(queues []Queue, heads []event.Event) bool {
+func (e *Engine) readContext(queues []port.Queue, heads []event.Event) bool {
 	var newest event.Event
 	oldest, whole := event.Version(math.MaxInt64), true
 	for i := range e.inTurn(func(in input) bool { return in.context || e.binding == nil }) {
@@ -51,7 +52,7 @@ func (e *Engine) readContext(queues []Queue, heads []event.Event) bool {
 }
 
 // readRows reports whether its queues have all come to the front's mark. If one needs a later front, it skips this one.
-func (e *Engine) readRows(queues []Queue, heads []event.Event) bool {
+func (e *Engine) readRows(queues []port.Queue, heads []event.Event) bool {
 	// A load rests until the stream has passed it, so its rows can wait in the queue.
 	tooNew := func(ev *event.Event) bool {
 		return ev.Version > e.front.Version || ev.Op == event.Read && ev.Needs > e.front.Passed
@@ -91,7 +92,7 @@ func (e *Engine) inTurn(wanted func(input) bool) iter.Seq[int] {
 }
 
 // skip takes the marks that the queues stand at, up to a version.
-func (e *Engine) skip(queues []Queue, heads []event.Event, upTo event.Version) {
+func (e *Engine) skip(queues []port.Queue, heads []event.Event, upTo event.Version) {
 	for i, head := range heads {
 		if head.Op == event.Mark && head.Version <= upTo {
 			queues[i].Take()
@@ -101,7 +102,7 @@ func (e *Engine) skip(queues []Queue, heads []event.Event, upTo event.Version) {
 }
 
 // readQueue returns the mark, or the event that is too new, at which the queue has stopped, or else a zero Event.
-func (e *Engine) readQueue(i int, q Queue, tooNew func(*event.Event) bool) event.Event {
+func (e *Engine) readQueue(i int, q port.Queue, tooNew func(*event.Event) bool) event.Event {
 	for ev := new(event.Event); !e.exhausted(); {
 		key, value, ok := q.Peek()
 		if !ok {
@@ -170,6 +171,11 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 			e.changeLink(byte(i), e.newKey, e.link(&b.Arrays[i], at, fields, deleted))
 		}
 	}
+	for i := range b.Lookups {
+		if in.table == b.Lookups[i].Table {
+			e.changeLink(byte(len(b.Arrays)+i), e.newKey, e.lookupLink(i, at, ev, s, fields))
+		}
+	}
 	if in.table == b.Rows {
 		e.admit(in, e.newKey, e.newRow(at, ev, s, fields), ev.Needs)
 	}
@@ -180,13 +186,10 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 func (e *Engine) cut(marks []event.Event) {
 	e.Progress.Settling, e.Progress.Cut = true, e.front.Version
 	asOf := e.front.AsOf
-	for i, m := range marks {
+	for _, m := range marks {
 		asOf = min(asOf, m.AsOf)
-		if e.Progress.Gaps[i] != 0 || i < len(e.Progress.History) && e.Progress.Offsets[i] < e.Progress.History[i] {
-			asOf = 0
-		}
 	}
-	if asOf != 0 {
+	if asOf != 0 && e.Progress.FirstGap() < 0 && !e.Progress.InHistory() {
 		e.promises = append(e.promises, promise{e.Progress.Round, e.Progress.Deferred, asOf, e.front.Version})
 	}
 }
@@ -199,7 +202,7 @@ func (e *Engine) Trouble() control.Report {
 	if e.unbound != nil {
 		return control.Report{Text: e.unbound.Error(), AsOf: slices.Min(e.seen)}
 	}
-	if i := slices.IndexFunc(e.Progress.Gaps, func(g event.Gap) bool { return g != 0 }); i >= 0 {
+	if i := e.Progress.FirstGap(); i >= 0 {
 		in := e.inputs[i]
 		cause := fmt.Sprintf("records of topic %s, partition %d were deleted or damaged before view %s had read them", e.Config.TableTopic(in.table), in.partition, e.View.Name)
 		return control.GapReport(cause, in.table.String(), e.seen[i])

@@ -23,11 +23,17 @@ type row struct {
 	layout  int // its body's place in the plan's Bodies
 	inexact event.Inexact
 	body    []byte
+	lookups
 }
+
+// The flags of a stored row.
+const isHeld, hasLookups = 1, 2
 
 // scratch is reused from row to row.
 type scratch struct {
 	newKey, newHome, newBody, storeKey, stored, outKey, outRow, outValue []byte
+	newPointer, newPointers, newFields                                   []byte
+	newTexts, outInexact                                                 event.Inexact
 	outFields                                                            []column.Field
 }
 
@@ -44,20 +50,33 @@ func decodeRow(value []byte) (r row, found bool) {
 		return r, false
 	}
 	v := avro.NewReader(value)
-	return row{
-		stamp: readStamp(&v), held: v.Long() == 1, op: event.Op(v.Long()), lsn: v.Long(),
-		home: v.Bytes(), filed: v.Bytes(), path: v.Bytes(), round: v.Long(), layout: int(v.Long()), inexact: v.Bytes(), body: v.Rest(),
-	}, true
+	at, flags := readStamp(&v), v.Long()
+	r = row{
+		stamp: at, held: flags&isHeld != 0, op: event.Op(v.Long()), lsn: v.Long(),
+		home: v.Bytes(), filed: v.Bytes(), path: v.Bytes(), round: v.Long(), layout: int(v.Long()), inexact: v.Bytes(),
+	}
+	if flags&hasLookups != 0 {
+		r.lookups = lookups{pointers: v.Bytes(), fields: v.Bytes(), texts: v.Bytes()}
+	}
+	r.body = v.Rest()
+	return r, true
 }
 
 func (r *row) appendTo(dst []byte) []byte {
-	var held int64
+	var flags int64
 	if r.held {
-		held = 1
+		flags |= isHeld
 	}
-	dst = avro.AppendLong(avro.AppendLong(avro.AppendLong(r.append(dst), held), int64(r.op)), r.lsn)
+	if len(r.pointers)+len(r.fields) > 0 {
+		flags |= hasLookups
+	}
+	dst = avro.AppendLong(avro.AppendLong(avro.AppendLong(r.append(dst), flags), int64(r.op)), r.lsn)
 	dst = avro.AppendBytes(avro.AppendBytes(avro.AppendBytes(dst, r.home), r.filed), r.path)
-	return append(avro.AppendBytes(avro.AppendLong(avro.AppendLong(dst, r.round), int64(r.layout)), []byte(r.inexact)), r.body...)
+	dst = avro.AppendBytes(avro.AppendLong(avro.AppendLong(dst, r.round), int64(r.layout)), []byte(r.inexact))
+	if flags&hasLookups != 0 {
+		dst = avro.AppendBytes(avro.AppendBytes(avro.AppendBytes(dst, r.pointers), r.fields), []byte(r.texts))
+	}
+	return append(dst, r.body...)
 }
 
 func (e *Engine) putRow(rowKey []byte, r *row) {
@@ -72,7 +91,11 @@ func (e *Engine) newRow(at stamp, ev *event.Event, s *source, fields []column.Fi
 	for _, i := range e.body {
 		e.newBody = append(e.newBody, fields[i]...)
 	}
-	return row{stamp: at, held: true, op: ev.Op, lsn: ev.LSN, home: e.newHome, layout: len(e.plan.Bodies) - 1, inexact: s.toBody.Inexact(ev.Inexact), body: e.newBody}
+	e.newPointers = e.appendPointers(e.newPointers[:0], fields)
+	return row{
+		stamp: at, held: true, op: ev.Op, lsn: ev.LSN, home: e.newHome,
+		layout: len(e.plan.Bodies) - 1, inexact: s.toBody.Inexact(ev.Inexact), body: e.newBody, lookups: lookups{pointers: e.newPointers},
+	}
 }
 
 // pathsOnly says that the view is namespace_traversal_paths: keyed by id alone, and with nothing to tell but paths.
@@ -91,6 +114,8 @@ func (e *Engine) applyChange(rowKey []byte, r row, needs event.Version) {
 		old := e.previous(rowKey)
 		path := e.pathOfChange(&r, &old, needs)
 		r.filed, r.path, r.round = old.filed, old.path, old.round
+		repoint(e.store, rowKey, old.pointers, r.pointers)
+		e.lookUp(&r)
 		e.place(rowKey, &r, path)
 		e.putRow(rowKey, &r)
 	}
@@ -153,13 +178,14 @@ func (e *Engine) removeRow(rowKey []byte, cause event.Version, lsn int64) {
 		e.store.Delete(key(indexSpace, r.filed, rowKey))
 		e.emitTombstone(rowKey, r.path, event.Event{Version: e.next(cause), LSN: lsn})
 	}
+	repoint(e.store, rowKey, r.pointers, nil)
 	e.store.Delete(key(rowSpace, rowKey))
 }
 
-// settleRow files a row under the home that it names, at a cut.
+// settleRow files a row under the home that it names, and with the values that it points at, at a cut.
 func (e *Engine) settleRow(rowKey []byte, arraysChanged bool) {
 	r, found := e.row(rowKey)
-	if arraysChanged && !r.held && !e.isWaiting(rowKey) {
+	if found && !r.held && !e.isWaiting(rowKey) && (e.lookUp(&r) || arraysChanged) {
 		r.held, r.op, r.lsn = true, event.Update, 0
 	}
 	if found && (r.held || !bytes.Equal(r.home, r.filed)) {

@@ -19,6 +19,7 @@ const (
 	idColumn                              = 1
 	parentColumn, orgColumn, idsColumn    = 2, 3, 4 // namespaces
 	homeColumn, revColumn                 = 2, 3    // issues; projects have homeColumn too
+	codeColumn, levelColumn               = 3, 4    // projects
 	targetColumn, labelColumn, kindColumn = 2, 3, 4 // links
 )
 
@@ -103,7 +104,7 @@ func newDatabase(s scenario, r *rand.Rand, c *config.Config) *database {
 	}
 	d.namespaces = create("namespaces", column.Column{Name: "parent_id", Type: bigint}, column.Column{Name: "org", Type: bigint},
 		column.Column{Name: "ids", Type: column.Type{Kind: column.Int64, Array: true}})
-	d.projects = create("projects", column.Column{Name: "home", Type: bigint})
+	d.projects = create("projects", column.Column{Name: "home", Type: bigint}, column.Column{Name: "code", Type: column.Type{Kind: column.Int32}}, column.Column{Name: "level", Type: bigint})
 	d.issues = create("issues", column.Column{Name: "home", Type: bigint}, column.Column{Name: "rev", Type: bigint})
 	d.links = create("links", column.Column{Name: "target", Type: column.Type{Kind: column.Int32}},
 		column.Column{Name: "label", Type: bigint}, column.Column{Name: "kind"})
@@ -247,6 +248,13 @@ func (d *database) change(t *table) {
 		set(orgColumn, 2)
 	case d.projects:
 		set(homeColumn, ids)
+		set(levelColumn, 5)
+		set(codeColumn, ids)
+		for other, taken := range t.rows { // the code is unique
+			if other != id && taken[codeColumn] == row[codeColumn] {
+				delete(row, codeColumn)
+			}
+		}
 	case d.issues:
 		set(homeColumn, ids)
 		row[revColumn] = fmt.Sprint(d.clock + 1)
@@ -320,7 +328,7 @@ func (d *database) mark(promise bool) {
 			e.AsOf = d.now()
 		}
 		d.broadcast(t, e)
-		if _, gap := d.gaps[t]; gap && (t == d.viewTable() || t == d.namespaces || !d.paths && (d.via || t == d.links)) {
+		if _, gap := d.gaps[t]; gap && (t == d.viewTable() || t == d.namespaces || !d.paths && (d.via || d.lookups || t == d.links)) {
 			d.withheld[d.now()] = true
 		}
 	}

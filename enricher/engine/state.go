@@ -7,13 +7,14 @@ import (
 	"slices"
 	"strings"
 
+	"treeline/enricher/port"
 	"treeline/pkg/avro"
 	"treeline/pkg/config"
 	"treeline/pkg/event"
 )
 
 // format is the version of the store's layout, which is also the changelog's.
-// Format 3 lacks only the spaces of deferred changes and of former nodes, and opens as it is. Any other is rebuilt from the inputs.
+// Format 3 lacks only deferred changes, former nodes and lookups, and opens as it is. Any other is rebuilt from the inputs.
 const format = 4
 
 // The first byte of a key says what it holds. (x) is x after its length.
@@ -26,8 +27,9 @@ const (
 	childSpace    = 'c' // (parent) node
 	pathSpace     = 'p' // node: its path as of the last cut
 	passSpace     = 'h' // node: its last two moves
-	linkSpace     = 'l' // array, link's key: a link
-	memberSpace   = 'm' // array (row's key) link's key: the link's value
+	pointerSpace  = 'x' // (pointer) key: a row that has the pointer
+	linkSpace     = 'l' // slot, link's key: a link
+	memberSpace   = 'm' // slot (parent) link's key: the link's value
 	arraysSpace   = 'a' // key: a row's arrays
 	formerSpace   = 'f' // (node) commit: what the node was before that commit of this round
 	deferredSpace = 'd' // number: a change that waits for a later mark
@@ -53,12 +55,8 @@ func appendKey(dst []byte, space byte, parts ...[]byte) []byte {
 	return dst
 }
 
-// appendOrdered appends a record's key as the store has it: its partition, its length, then its bytes reversed.
-// Avro writes an integer's low bits first. This way a partition's rising ids come last, and the store only appends.
 func (e *Engine) appendOrdered(dst, recordKey []byte) []byte {
-	dst = append(append(dst, byte(event.Partition(recordKey, e.Inputs[0].Partitions)), byte(len(recordKey))), recordKey...)
-	slices.Reverse(dst[len(dst)-len(recordKey):])
-	return dst
+	return port.AppendOrdered(dst, recordKey, e.Inputs[0].Partitions)
 }
 
 // appendRecordKey is the inverse of appendOrdered.
@@ -95,12 +93,7 @@ func readStamp(r *avro.Reader) stamp { return stamp{int32(r.Long()), event.Versi
 type Progress struct {
 	// Counter gives all of the view's versions. A counter for each row would fall back after a delete.
 	Counter event.Version `json:"Counter"`
-	// Offsets and Gaps have an entry for each queue.
-	Offsets []int64     `json:"Offsets"`
-	Gaps    []event.Gap `json:"Gaps"`
-	// History is where each queue ended when the view began to be built; the caller sets it. No mark is passed
-	// on before those offsets, or a rebuilt view would take the old one's place with the rows of long ago.
-	History []int64 `json:"History"`
+	port.Reading
 	// Round counts cuts. All moves of the rounds before Moved are done.
 	Round int64 `json:"Round"`
 	Moved int64 `json:"Moved"`
@@ -118,7 +111,7 @@ type Progress struct {
 }
 
 // Open continues from the state in the store. If that does not fit the setup, it starts a new one.
-func Open(setup Setup, store Store, out Output) (*Engine, error) {
+func Open(setup Setup, store port.Store, out port.Output) (*Engine, error) {
 	e := &Engine{Setup: setup, store: store, out: out, homes: map[string]*home{}}
 	for i, table := range setup.Config.Inputs(setup.View) {
 		for partition := range setup.Inputs[i].Partitions {
@@ -144,7 +137,7 @@ func Open(setup Setup, store Store, out Output) (*Engine, error) {
 		e.rebuild()
 	}
 	e.bind()
-	e.reshaped, e.relinked = e.hasJobs(nodeJob), e.hasJobs(arraysJob)
+	e.reshaped, e.relinked, e.Moving = e.hasJobs(nodeJob), e.hasJobs(arraysJob), e.hasMoves()
 	return e, e.err
 }
 
@@ -152,14 +145,14 @@ func Open(setup Setup, store Store, out Output) (*Engine, error) {
 type definition struct {
 	Format    int              `json:"Format"`
 	Hierarchy config.Hierarchy `json:"Hierarchy"`
-	Inputs    []Topic          `json:"Inputs"`
-	Output    Topic            `json:"Output"`
+	Inputs    []port.Topic     `json:"Inputs"`
+	Output    port.Topic       `json:"Output"`
 }
 
 // rebuild drops all but the plan, and goes back to the start of the inputs.
 func (e *Engine) rebuild() {
 	e.store.Clear()
-	e.Progress = Progress{Counter: max(e.Progress.Counter, e.Now, e.Request), Offsets: make([]int64, len(e.inputs)), Gaps: make([]event.Gap, len(e.inputs))}
+	e.Progress = Progress{Counter: max(e.Progress.Counter, e.Now, e.Request), Reading: port.NewReading(len(e.inputs))}
 	e.plan.Bodies, e.plan.Output, e.Rebuilt = nil, nil, true
 }
 

@@ -67,11 +67,32 @@ func signByte(b []byte) byte {
 	return 0
 }
 
-func decimalText(b []byte, scale int) string {
+func unscaled(b []byte) *big.Int {
 	n := new(big.Int).SetBytes(b)
 	if signByte(b) != 0 {
 		n.Sub(n, new(big.Int).Lsh(big.NewInt(1), uint(8*len(b))))
 	}
+	return n
+}
+
+func decimalText(b []byte, scale int) string {
 	unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(scale)), nil)
-	return new(big.Rat).SetFrac(n, unit).FloatString(scale)
+	return new(big.Rat).SetFrac(unscaled(b), unit).FloatString(scale)
+}
+
+// Unscaled returns an integer's value, or a decimal's without its point.
+func (t Type) Unscaled(f Field) *big.Int {
+	if t.Kind == Decimal {
+		return unscaled(f.Bytes())
+	}
+	return big.NewInt(f.Long())
+}
+
+// AppendUnscaled is the inverse of Unscaled, for a decimal of up to 76 digits.
+func AppendUnscaled(dst []byte, n *big.Int) []byte {
+	var buffer [32]byte
+	if n.Sign() < 0 {
+		n = new(big.Int).Add(n, new(big.Int).Lsh(big.NewInt(1), 8*uint(len(buffer))))
+	}
+	return avro.AppendBytes(append(dst, avro.Present), shortest(n.FillBytes(buffer[:])))
 }

@@ -83,3 +83,16 @@ func parseTime(text []byte) (micros int64, ok bool) {
 	at := time.Date(parts[0], time.Month(parts[1]), parts[2], parts[3], parts[4], parts[5], parts[6]*1000, time.UTC)
 	return at.UnixMicro(), int(at.Month()) == parts[1] && parts[3] < 24 && parts[4] < 60 && parts[5] < 60
 }
+
+// AppendMonth appends the start of the month, in UTC, that a date or a time lies in.
+func (t Type) AppendMonth(dst []byte, f Field) []byte {
+	if f.IsNull() {
+		return append(dst, avro.Null)
+	}
+	unit := int64(microsPerDay)
+	if t.Kind == Timestamp {
+		unit = 1
+	}
+	year, month, _ := time.UnixMicro(f.Long() * unit).UTC().Date()
+	return avro.AppendLong(append(dst, avro.Present), time.Date(year, month, 1, 0, 0, 0, 0, time.UTC).UnixMicro()/unit)
+}

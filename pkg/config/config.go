@@ -25,6 +25,8 @@ type Config struct {
 
 	// Views holds the hierarchy's views, after the one behind namespace_traversal_paths.
 	Views []View `yaml:"-"`
+	// Shortcuts holds the views' orders and counts.
+	Shortcuts []Shortcut `yaml:"-"`
 
 	unset map[System]error // variables that only some commands need
 }
@@ -126,17 +128,36 @@ type Hierarchy struct {
 
 // View files a table's rows under their namespaces' paths.
 type View struct {
-	Name      string           `yaml:"name" json:"Name"`
-	Table     TableName        `yaml:"table" json:"Table"`
-	Namespace ColumnName       `yaml:"namespace" json:"Namespace"`
-	Via       *Via             `yaml:"via" json:"Via"`
-	Exclude   []ColumnName     `yaml:"exclude" json:"Exclude"`
-	Arrays    map[string]Array `yaml:"arrays" json:"Arrays"`
+	Name      string            `yaml:"name" json:"Name"`
+	Table     TableName         `yaml:"table" json:"Table"`
+	Namespace ColumnName        `yaml:"namespace" json:"Namespace"`
+	Via       *Via              `yaml:"via" json:"Via"`
+	Exclude   []ColumnName      `yaml:"exclude" json:"Exclude"`
+	Arrays    map[string]Array  `yaml:"arrays" json:"Arrays"`
+	Lookups   map[string]Lookup `yaml:"lookups" json:"Lookups,omitempty"`
 
 	Visibility *string               `yaml:"visibility" json:"-"`
+	Restricted *Restricted           `yaml:"restricted" json:"-"`
 	Indexes    map[ColumnName]string `yaml:"indexes" json:"-"`
-	// RuleTables lists the pipeline's ClickHouse tables that Visibility names.
+	Orders     []string              `yaml:"orders" json:"-"`
+	Counts     *Counts               `yaml:"counts" json:"-"`
+	// RuleTables lists the pipeline's ClickHouse tables that its rule names.
 	RuleTables []string `yaml:"-" json:"-"`
+}
+
+// Restricted is a further rule, for the rows whose Boolean column is true.
+type Restricted struct {
+	When       ColumnName `yaml:"when"`
+	Visibility string     `yaml:"visibility"`
+}
+
+// Lookup puts a column of another table on the rows that point at it.
+type Lookup struct {
+	Table TableName  `yaml:"table" json:"Table"`
+	From  ColumnName `yaml:"from" json:"From"`
+	// To is the column of Table that From equals. If it is empty, that is the key.
+	To    ColumnName `yaml:"to" json:"To"`
+	Value ColumnName `yaml:"value" json:"Value"`
 }
 
 // Via is a table between a view's rows and their namespaces.

@@ -22,7 +22,7 @@ var (
 	masked       = regexp.MustCompile(mask + `\w+` + mask)
 	tableColumns = regexp.MustCompile(`^\$\.tables\[\d+\]\.columns$`)
 	spelledOut   = regexp.MustCompile(`\.where\.|^\$\.(kafka\.sasl\.|max_lag$|api\.timeout$|verify\.every$)`)
-	guardSection = regexp.MustCompile(`^\$\.(kafka|clickhouse|http)\.(tls|sasl)$`)
+	guardSection = regexp.MustCompile(`^\$\.((kafka|clickhouse|http)\.(tls|sasl)|hierarchy\.views\[\d+\]\.restricted)$`)
 	// credential matches the values that only a command which uses their system has to have.
 	credential = regexp.MustCompile(`^\$\.(postgres\.|clickhouse\.|kafka\.(brokers|schema_registry|tls|sasl)|http\.tokens)`)
 	urlLogin   = regexp.MustCompile(`^(postgres|postgresql|clickhouse|tcp|https?)://[^/@]*@`)

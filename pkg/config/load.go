@@ -76,7 +76,7 @@ func keepMeaning(entry *ast.MappingValueNode) {
 		if strings.HasSuffix(entry.GetPath(), ".visibility") && !strings.Contains(entry.GetPath(), ".where.") { // nor this that all may see all
 			entry.Value = &ast.StringNode{BaseNode: &ast.BaseNode{}, Token: value.GetToken()}
 		}
-		if guardSection.MatchString(entry.GetPath()) { // nor this a connection in the clear
+		if guardSection.MatchString(entry.GetPath()) { // nor this a connection in the clear, or rows without their further rule
 			entry.Value = ast.Mapping(value.GetToken(), true)
 		}
 	case ast.SequenceType:

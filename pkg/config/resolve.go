@@ -56,8 +56,9 @@ func (c *Config) resolve() error {
 		c.resolveHierarchy(&f)
 	}
 	if len(f) == 0 {
-		c.checkNames(&f)
 		c.resolveRules(&f)
+		c.resolveShortcuts(&f)
+		c.checkNames(&f)
 	}
 	return errors.Join(f...)
 }
@@ -84,6 +85,8 @@ func (c *Config) resolveHierarchy(f *faults) {
 			f.unless(v.Via.Namespace != "", "%s, via has no namespace; name the column that points at the namespace", where)
 		}
 		f.unless(v.Visibility == nil || strings.TrimSpace(*v.Visibility) != "", "%s has an empty visibility; write the rule, or remove the key to show all rows to all callers", where)
+		f.unless(v.Restricted == nil || v.Restricted.When != "" && strings.TrimSpace(v.Restricted.Visibility) != "",
+			"%s, restricted needs both when and visibility; name the Boolean column and write the rule for its rows, or remove the key", where)
 		for name, kind := range v.Indexes {
 			f.unless(indexType.MatchString(kind), "%s, indexes.%s is %q; use minmax, set(N), bloom_filter, bloom_filter(P), tokenbf_v1(...) or ngrambf_v1(...)", where, name, kind)
 		}
@@ -91,6 +94,11 @@ func (c *Config) resolveHierarchy(f *faults) {
 		for name, a := range v.Arrays {
 			listed(where+", array "+name, a.Table)
 			f.unless(a.Parent != "" && a.Value != "", "%s, array %s needs both parent and value; name the two columns", where, name)
+		}
+		f.unless(len(v.Lookups) <= 100, "%s has %d lookups; use at most 100", where, len(v.Lookups))
+		for name, l := range v.Lookups {
+			listed(where+", lookup "+name, l.Table)
+			f.unless(l.From != "" && l.Value != "", "%s, lookup %s needs both from and value; name the two columns", where, name)
 		}
 	}
 	c.Views = append([]View{{Name: PathsView, Table: h.Table}}, h.Views...)

@@ -22,14 +22,41 @@ func NamesIn(sql string) (names []string) {
 	return names
 }
 
+// rowPiece matches where a subquery starts after IN, a parenthesis, or a name.
+var rowPiece = regexp.MustCompile(Inert + `\{[^{}]*\}|(\bIN\s*\(\s*(?:SELECT|WITH)\b)|([()])|"([^"]*)"|` + "`([^`]*)`" + `|(\w+)`)
+
+// RowNames lists the names in a rule that may be columns of the row that it judges. A subquery after IN cannot read that row.
+func RowNames(rule string) (names []string) {
+	depth := 0 // within such a subquery
+	for _, m := range rowPiece.FindAllStringSubmatch(rule, -1) {
+		switch name := m[3] + m[4] + m[5]; {
+		case m[1] != "", depth > 0 && m[2] == "(":
+			depth++
+		case depth > 0 && m[2] == ")":
+			depth--
+		case depth == 0 && name != "":
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Rules returns the SQL of the view's rule: its visibility, then that of its restricted rows. It is empty if all may see all.
+func (v View) Rules() (rules []string) {
+	if v.Visibility != nil {
+		rules = append(rules, *v.Visibility)
+	}
+	if v.Restricted != nil {
+		rules = append(rules, v.Restricted.Visibility)
+	}
+	return rules
+}
+
 // ruleTables finds the pipeline's tables in a view's rule. Any name of one counts, since too many only make the view wait
 // longer. The view's own may be a column's too, and counts only where a table's is due.
 func ruleTables(v View, targets []Target) (tables []string) {
-	if v.Visibility == nil {
-		return nil
-	}
 	previous := ""
-	for _, name := range NamesIn(*v.Visibility) {
+	for _, name := range NamesIn(strings.Join(v.Rules(), "\n")) {
 		known := slices.ContainsFunc(targets, func(t Target) bool { return t.Table == name })
 		tableDue := strings.EqualFold(previous, "FROM") || strings.EqualFold(previous, "JOIN")
 		if known && (name != v.Name || tableDue) && !slices.Contains(tables, name) {

@@ -17,7 +17,9 @@ type Target struct {
 	Name  string
 	Topic string
 	Table string
-	View  bool
+	// View says that the enricher writes the topic. For a shortcut, Of names the view that it follows.
+	View bool
+	Of   string
 	// Inputs are the tables that it is made from, the one with its rows first.
 	Inputs []TableName
 	// Indexes gives the type of the skip index on each column that has one.
@@ -26,7 +28,7 @@ type Target struct {
 	RuleTables []string
 }
 
-// Targets lists the tables, then the views.
+// Targets lists the tables, then the views, then their shortcuts.
 func (c *Config) Targets() []Target {
 	var targets []Target
 	for _, t := range c.Tables {
@@ -39,7 +41,15 @@ func (c *Config) Targets() []Target {
 	for _, v := range c.Views {
 		targets = append(targets, Target{Name: v.Name, Topic: c.ViewTopic(v.Name), Table: v.Name, View: true, Inputs: c.Inputs(v), Indexes: v.Indexes, RuleTables: v.RuleTables})
 	}
+	for _, s := range c.Shortcuts {
+		targets = append(targets, Target{Name: s.Name, Topic: c.ViewTopic(s.Name), Table: s.Name, View: true, Of: s.View.Name, Inputs: c.Inputs(s.View), RuleTables: s.View.RuleTables})
+	}
 	return targets
+}
+
+// View returns one of Views by its name.
+func (c *Config) View(name string) View {
+	return c.Views[slices.IndexFunc(c.Views, func(v View) bool { return v.Name == name })]
 }
 
 // Inputs lists the tables that a view reads, each once, starting with that of its rows.
@@ -53,7 +63,7 @@ func (c *Config) Inputs(v View) []TableName {
 	return inputs
 }
 
-// Context lists the tables that give a view's rows their paths and arrays. It may repeat one, and have that of the rows.
+// Context lists the tables that give a view's rows their paths, arrays and lookups. It may repeat one, and have that of the rows.
 func (c *Config) Context(v View) []TableName {
 	tables := []TableName{c.Hierarchy.Table}
 	if v.Via != nil {
@@ -62,7 +72,21 @@ func (c *Config) Context(v View) []TableName {
 	for _, name := range slices.Sorted(maps.Keys(v.Arrays)) {
 		tables = append(tables, v.Arrays[name].Table)
 	}
+	for _, name := range slices.Sorted(maps.Keys(v.Lookups)) {
+		tables = append(tables, v.Lookups[name].Table)
+	}
 	return tables
+}
+
+// Sources names the topics from which the enricher makes a view or a shortcut.
+func (c *Config) Sources(t Target) (topics []string) {
+	if t.Of != "" {
+		return []string{c.ViewTopic(t.Of)}
+	}
+	for _, table := range t.Inputs {
+		topics = append(topics, c.TableTopic(table))
+	}
+	return topics
 }
 
 var notInTopic = regexp.MustCompile(`[^A-Za-z0-9._-]`)
@@ -72,10 +96,10 @@ func (c *Config) TableTopic(n TableName) string {
 	return notInTopic.ReplaceAllStringFunc(c.Name+"."+n.Schema+"."+n.Table, func(s string) string { return fmt.Sprintf("-%x", s) })
 }
 
-// ViewTopic names a view's topic.
+// ViewTopic names the topic of a view or a shortcut.
 func (c *Config) ViewTopic(view string) string { return c.Name + "." + view }
 
-// ChangelogTopic holds the enricher's state for a view.
+// ChangelogTopic holds the enricher's state for a view or a shortcut.
 func (c *Config) ChangelogTopic(view string) string { return c.Name + "._changelog." + view }
 
 // ChangelogView is the inverse of ChangelogTopic.

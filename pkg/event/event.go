@@ -62,6 +62,8 @@ type Event struct {
 	//
 	// Only rows have Needs and only marks have Passed. They are stored in the fields of AsOf and LSN.
 	Needs, Passed Version
+	// Tied, on a shortcut's topic, says that the partition's next record belongs in the same insert. It is stored as an LSN of -1.
+	Tied bool
 	// OldPath, on a view's event, is the path that the row leaves. See IsMove and IsTrace.
 	OldPath []byte
 	// Inexact is an Avro map from column name to PostgreSQL's text, for each value that its column does not hold exactly.
@@ -69,6 +71,8 @@ type Event struct {
 	// Row is the Avro record of the columns. Sweeps and marks have none.
 	Row []byte
 }
+
+const tiedLSN = -1
 
 // HasRow reports whether the event carries a row.
 func (e *Event) HasRow() bool { return e.Op < Sweep }
@@ -88,6 +92,8 @@ func (e *Event) Append(dst []byte) []byte {
 	lsn, asOf := e.LSN, e.Needs
 	if e.Op == Mark {
 		lsn, asOf = int64(e.Passed), e.AsOf
+	} else if e.Tied {
+		lsn = tiedLSN
 	}
 	dst = avro.AppendLong(dst, lsn)
 	dst = avro.AppendLong(dst, int64(asOf))
@@ -112,6 +118,8 @@ func Decode(value []byte) (Event, error) {
 	}
 	if e.Op == Mark {
 		e.Passed, e.AsOf, e.LSN, e.Needs = Version(e.LSN), e.Needs, 0, 0
+	} else if e.LSN == tiedLSN {
+		e.Tied, e.LSN = true, 0
 	}
 	if op < 0 || op > int64(Mark) || r.Present() != e.HasRow() {
 		r.Fail()

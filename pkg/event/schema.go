@@ -26,6 +26,8 @@ type Schema struct {
 	Revision   Version         `json:"revision"`
 	Partitions int32           `json:"partitions"`
 	Columns    []column.Column `json:"columns,omitempty"`
+	// Basis, on a shortcut's topic, identifies what the rows were made from, and how.
+	Basis string `json:"basis,omitempty"`
 }
 
 // ErrUnknownSchema reports a schema id that names no schema of Treeline's.

@@ -37,6 +37,8 @@ type Queue struct {
 	records []*kgo.Record
 	bytes   int
 	paused  bool
+	// folded says that the commit markers which were last taken came after a hole.
+	folded bool
 	// stable is where the committed records ended at the last fetch.
 	stable int64
 }
@@ -167,6 +169,17 @@ func (q *Queue) Peek(below int64) *kgo.Record {
 	return nil
 }
 
+// Folded reports whether compaction has removed records just before the next one. An aborted transaction leaves a hole too, but that ends with its marker.
+func (q *Queue) Folded() bool {
+	return q.folded || len(q.records) > 0 && q.skips(q.records[0])
+}
+
+func (q *Queue) skips(r *kgo.Record) bool {
+	const abort = 0
+	aborts := r.Attrs.IsControl() && len(r.Key) >= 4 && r.Key[3] == abort
+	return r.Offset > q.Next && !aborts
+}
+
 // Second returns what follows the record that Peek returned, be it a commit marker, or nil if that has yet to be fetched.
 func (q *Queue) Second() *kgo.Record {
 	if len(q.records) < 2 {
@@ -178,6 +191,7 @@ func (q *Queue) Second() *kgo.Record {
 // Take removes the record that Peek returned.
 func (q *Queue) Take() {
 	r := q.records[0]
+	q.folded = r.Attrs.IsControl() && (q.folded || q.skips(r))
 	q.Next, q.bytes = r.Offset+1, q.bytes-weight(r)
 	q.records[0], q.records = nil, q.records[1:]
 }

@@ -52,6 +52,8 @@ type Relation struct {
 	// Child names a table that inherits from this one, if there is any. Partitions do not count.
 	Child      string
 	PrimaryKey []string
+	// Unique holds the numbers of the columns that an index makes unique, each by itself.
+	Unique []int
 	// Constraint is the primary key's oid.
 	Constraint uint32
 	Deferrable bool

@@ -68,6 +68,7 @@ SELECT json_build_object(
         'primaryKey', ARRAY(
             SELECT a.attname FROM pg_index i, unnest(i.indkey) WITH ORDINALITY AS k (attnum, n), pg_attribute a
             WHERE i.indrelid = r.oid AND i.indisprimary AND k.n <= i.indnkeyatts AND a.attrelid = r.oid AND a.attnum = k.attnum ORDER BY k.n),
+        'unique', ARRAY(SELECT indkey[0] FROM pg_index WHERE indrelid = r.oid AND indisunique AND indisvalid AND indnkeyatts = 1 AND indpred IS NULL ORDER BY 1),
         'constraint', (SELECT oid::int8 FROM pg_constraint WHERE conrelid = r.oid AND contype = 'p'),
         'deferrable', EXISTS (SELECT FROM pg_index WHERE indrelid = r.oid AND indisprimary AND NOT indimmediate),
         'attributes', ARRAY(

@@ -4,6 +4,7 @@ package preflight
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/postgres"
+	"treeline/pkg/shortcut"
 	"treeline/pkg/tracking"
 	"treeline/pkg/view"
 )
@@ -39,6 +41,7 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		wanted      []*postgres.Relation
 		established = map[uint32]bool{}
 		tables      = map[config.TableName]*tracking.Table{}
+		relations   = map[config.TableName]*postgres.Relation{}
 		schemas     = map[config.TableName]*event.Schema{}
 	)
 	for _, rules := range c.Tables {
@@ -52,7 +55,7 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 			faults = append(faults, Fault{err, worked})
 		}
 		wanted, established[r.OID] = append(wanted, r), worked
-		tables[rules.Name], schemas[rules.Name] = t, &t.Schema
+		tables[rules.Name], relations[rules.Name], schemas[rules.Name] = t, r, &t.Schema
 	}
 
 	repairs := catalog.Repairs(c.Name, wanted)
@@ -73,7 +76,10 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		}
 		binding, err := view.Bind(c, v, schemas)
 		if err == nil {
-			err = binding.CheckIndexes(v)
+			err = checkUses(c, v, binding)
+		}
+		if err == nil {
+			err = checkLookups(v, binding, tables, relations)
 		}
 		if err != nil {
 			faults = append(faults, Fault{config.Invalid(err), len(stored) > 0})
@@ -91,4 +97,31 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		}
 	}
 	return faults, nil
+}
+
+// checkUses checks the settings that name the view's own columns.
+func checkUses(c *config.Config, v config.View, binding *view.Binding) error {
+	faults := []error{binding.CheckIndexes(v)}
+	if v.Restricted != nil {
+		_, err := view.Restricting(v, binding.Columns)
+		faults = append(faults, err)
+	}
+	for _, s := range c.Shortcuts {
+		if s.View.Name == v.Name {
+			faults = append(faults, shortcut.Check(c, s, binding.Columns))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+// checkLookups refuses one that could match several rows.
+func checkLookups(v config.View, binding *view.Binding, tables map[config.TableName]*tracking.Table, relations map[config.TableName]*postgres.Relation) error {
+	for _, l := range binding.Lookups {
+		t := tables[l.Table]
+		if !slices.Contains(relations[l.Table].Unique, t.Attribute(l.To.ID).Number) {
+			return fmt.Errorf("view %s, lookups: column %s of table %s is not unique, so a row could match several; give it a unique index of its own, or name another column as to",
+				v.Name, t.Schema.Columns[l.To.Index].Name, l.Table)
+		}
+	}
+	return nil
 }

@@ -107,10 +107,27 @@ func Indexable(c column.Column, kind string) bool {
 	return !c.Type.Array || !strings.HasPrefix(kind, "bloom_filter")
 }
 
+// Find returns the place of the column that has a name, or else of one that had it, or -1.
+func Find(columns []column.Column, name config.ColumnName) int {
+	if i := slices.IndexFunc(columns, func(c column.Column) bool { return name.Matches(c.Name) }); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(columns, func(c column.Column) bool { return name.Matches(c.Former...) })
+}
+
+// Restricting returns the place of the column that says which of a view's rows are restricted. As in the rule itself, only its present name counts.
+func Restricting(v config.View, columns []column.Column) (int, error) {
+	i := slices.IndexFunc(columns, func(c column.Column) bool { return v.Restricted.When.Matches(c.Name) })
+	if i < 0 || columns[i].Type != (column.Type{Kind: column.Bool}) {
+		return -1, fmt.Errorf("view %s has no Boolean column %s; correct restricted.when", v.Name, v.Restricted.When)
+	}
+	return i, nil
+}
+
 // CheckIndexes refuses an index that the view cannot have.
 func (b *Binding) CheckIndexes(v config.View) error {
 	for name, kind := range v.Indexes {
-		i := slices.IndexFunc(b.Columns, func(c column.Column) bool { return name.Matches(c.Name) || name.Matches(c.Former...) })
+		i := Find(b.Columns, name)
 		if i < 0 {
 			return fmt.Errorf("view %s has no column %s to index; correct the name, or remove it from indexes", v.Name, name)
 		}

@@ -1,5 +1,5 @@
 // Package view binds a view's configuration to the columns that its input tables have now,
-// and says how their rows make paths and arrays.
+// and says how their rows make paths, arrays and lookups.
 package view
 
 import (
@@ -29,11 +29,17 @@ type Binding struct {
 	Parent       Ref `json:"Parent"`
 	Prefix       Ref `json:"Prefix"`
 
-	Via    *Via    `json:"Via"`
-	Arrays []Array `json:"Arrays"`
+	Via     *Via     `json:"Via"`
+	Arrays  []Array  `json:"Arrays"`
+	Lookups []Lookup `json:"Lookups,omitempty"`
 
-	// Columns is the view's: the path, those kept of Rows, then the arrays.
+	// Columns is the view's: the path, those kept of Rows, the arrays, then the lookups.
 	Columns []column.Column `json:"Columns"`
+}
+
+// Own returns the columns that are kept of Rows.
+func (b *Binding) Own() []column.Column {
+	return b.Columns[1 : len(b.Columns)-len(b.Arrays)-len(b.Lookups)]
 }
 
 // Ref is a column of an input. Its ID is 0 if there is none.
@@ -58,6 +64,14 @@ type Array struct {
 	// Key is the column of Rows that Parent points at.
 	Key   Ref         `json:"Key"`
 	Where []Condition `json:"Where"`
+}
+
+// Lookup is another table's part in a view: a row gets the Value of the row whose To equals its From.
+type Lookup struct {
+	Table config.TableName `json:"Table"`
+	From  Ref              `json:"From"`
+	To    Ref              `json:"To"`
+	Value Ref              `json:"Value"`
 }
 
 // Condition keeps the links whose column has a value.
@@ -111,6 +125,11 @@ func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.S
 		items.Array = true
 		b.Arrays, b.Columns = append(b.Arrays, a), append(b.Columns, column.Column{ID: firstArrayID - i, Name: name, Type: items})
 	}
+	for i, name := range slices.Sorted(maps.Keys(v.Lookups)) {
+		l := r.lookup(v.Table, v.Lookups[name])
+		b.Lookups = append(b.Lookups, l)
+		b.Columns = append(b.Columns, column.Column{ID: firstArrayID - len(b.Arrays) - i, Name: name, Type: l.Value.Type, Nullable: true})
+	}
 	for i := range b.Columns {
 		b.Columns[i].Type.Money, b.Columns[i].Form = 0, column.Plain // these concern the source's text, which a view's readers never meet
 	}
@@ -118,6 +137,12 @@ func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.S
 		r.faults = append(r.faults, err)
 	}
 	return b, r.err("view " + v.Name)
+}
+
+// Shows reports whether the configuration lets a view have a column that it has had before.
+func Shows(c *config.Config, v config.View, had column.Column) bool {
+	names := append([]string{had.Name}, had.Former...)
+	return had.ID < 0 || had.Key > 0 || !config.AnyMatches(v.Exclude, names...) && published(c, v.Table, had)
 }
 
 // published applies the table's own rules, which the producer may not have taken up yet.
@@ -181,6 +206,15 @@ func (r *resolver) key(table config.TableName) Ref {
 		return Ref{}
 	}
 	return Ref{ID: s.Columns[key[0]].ID, Type: s.Columns[key[0]].Type, Index: key[0]}
+}
+
+func (r *resolver) lookup(rows config.TableName, l config.Lookup) Lookup {
+	bound := Lookup{Table: l.Table, From: r.column(rows, l.From, false), To: r.column(l.Table, l.To, false), Value: r.find(l.Table, l.Value)}
+	if l.To == "" {
+		bound.To = r.key(l.Table)
+	}
+	r.join(rows, bound.From, l.Table, bound.To, matchesByText)
+	return bound
 }
 
 func (r *resolver) array(rows config.TableName, a config.Array) Array {

@@ -21,9 +21,10 @@ type Progress struct {
 	Mark event.Version
 	// Passed is the lowest of the partitions', and Needs the highest. See Entry.
 	Passed, Needs event.Version
-	// Epoch and Replay are the lowest of the shards' stamps. Columns is the first shard's.
+	// Epoch and Replay are the lowest of the shards' stamps. Columns and Basis are the first shard's.
 	Epoch, Replay event.Version
 	Columns       Columns
+	Basis         string
 	// Identity changes whenever another table takes the name, or the columns change.
 	Identity string
 	// Entries holds the ledger's lines by topic id and partition.
@@ -65,7 +66,7 @@ func ProgressOf(name string, shards []Shard, states []*State) Progress {
 	for _, state := range states {
 		first = cmp.Or(first, state.Tables[name].Stamp)
 	}
-	p := Progress{Mark: math.MaxInt64, Passed: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Columns: first.Columns, Entries: map[string]map[int32]Entry{}}
+	p := Progress{Mark: math.MaxInt64, Passed: math.MaxInt64, Epoch: first.Epoch, Replay: first.Replay, Columns: first.Columns, Basis: first.Basis, Entries: map[string]map[int32]Entry{}}
 	for i, state := range states {
 		t := state.Tables[name]
 		var whole Entry

@@ -31,6 +31,8 @@ type Stamp struct {
 	Shard string `json:"shard,omitempty"`
 	// Columns describes a view's columns to the API, which does not read Kafka.
 	Columns Columns `json:"columns,omitempty"`
+	// Basis is that of a shortcut's schema.
+	Basis string `json:"basis,omitempty"`
 }
 
 // Columns is a list of columns as JSON, so that stamps can be compared.
@@ -40,7 +42,7 @@ type Columns string
 func Describe(columns []column.Column) Columns {
 	columns = slices.Clone(columns)
 	for i := range columns {
-		columns[i].Former, columns[i].Missing = nil, nil
+		columns[i].Missing = nil
 	}
 	text, _ := json.Marshal(columns) // strings and numbers cannot fail
 	return Columns(text)

@@ -36,14 +36,18 @@ const (
 	QueryServiceListProcedure = "/treeline.v1.QueryService/List"
 	// QueryServiceCountProcedure is the fully-qualified name of the QueryService's Count RPC.
 	QueryServiceCountProcedure = "/treeline.v1.QueryService/Count"
+	// QueryServiceGetProcedure is the fully-qualified name of the QueryService's Get RPC.
+	QueryServiceGetProcedure = "/treeline.v1.QueryService/Get"
 )
 
 // QueryServiceClient is a client for the treeline.v1.QueryService service.
 type QueryServiceClient interface {
 	// List returns one page of rows.
 	List(context.Context, *ListRequest) (*ListResponse, error)
-	// Count counts rows, in all or by group.
+	// Count counts and sums rows, in all or by group.
 	Count(context.Context, *CountRequest) (*CountResponse, error)
+	// Get returns one row by its key, wherever it is. A row that is hidden from the viewer is not_found, as an absent one is.
+	Get(context.Context, *GetRequest) (*GetResponse, error)
 }
 
 // NewQueryServiceClient constructs a client for the treeline.v1.QueryService service. By default,
@@ -69,6 +73,12 @@ func NewQueryServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(queryServiceMethods.ByName("Count")),
 			connect.WithClientOptions(opts...),
 		),
+		get: connect.NewClient[GetRequest, GetResponse](
+			httpClient,
+			baseURL+QueryServiceGetProcedure,
+			connect.WithSchema(queryServiceMethods.ByName("Get")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -76,6 +86,7 @@ func NewQueryServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 type queryServiceClient struct {
 	list  *connect.Client[ListRequest, ListResponse]
 	count *connect.Client[CountRequest, CountResponse]
+	get   *connect.Client[GetRequest, GetResponse]
 }
 
 // List calls treeline.v1.QueryService.List.
@@ -96,12 +107,23 @@ func (c *queryServiceClient) Count(ctx context.Context, req *CountRequest) (*Cou
 	return nil, err
 }
 
+// Get calls treeline.v1.QueryService.Get.
+func (c *queryServiceClient) Get(ctx context.Context, req *GetRequest) (*GetResponse, error) {
+	response, err := c.get.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // QueryServiceHandler is an implementation of the treeline.v1.QueryService service.
 type QueryServiceHandler interface {
 	// List returns one page of rows.
 	List(context.Context, *ListRequest) (*ListResponse, error)
-	// Count counts rows, in all or by group.
+	// Count counts and sums rows, in all or by group.
 	Count(context.Context, *CountRequest) (*CountResponse, error)
+	// Get returns one row by its key, wherever it is. A row that is hidden from the viewer is not_found, as an absent one is.
+	Get(context.Context, *GetRequest) (*GetResponse, error)
 }
 
 // NewQueryServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -123,12 +145,20 @@ func NewQueryServiceHandler(svc QueryServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(queryServiceMethods.ByName("Count")),
 		connect.WithHandlerOptions(opts...),
 	)
+	queryServiceGetHandler := connect.NewUnaryHandlerSimple(
+		QueryServiceGetProcedure,
+		svc.Get,
+		connect.WithSchema(queryServiceMethods.ByName("Get")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/treeline.v1.QueryService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case QueryServiceListProcedure:
 			queryServiceListHandler.ServeHTTP(w, r)
 		case QueryServiceCountProcedure:
 			queryServiceCountHandler.ServeHTTP(w, r)
+		case QueryServiceGetProcedure:
+			queryServiceGetHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -144,4 +174,8 @@ func (UnimplementedQueryServiceHandler) List(context.Context, *ListRequest) (*Li
 
 func (UnimplementedQueryServiceHandler) Count(context.Context, *CountRequest) (*CountResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("treeline.v1.QueryService.Count is not implemented"))
+}
+
+func (UnimplementedQueryServiceHandler) Get(context.Context, *GetRequest) (*GetResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("treeline.v1.QueryService.Get is not implemented"))
 }

@@ -24,6 +24,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Unit int32
+
+const (
+	Unit_UNIT_UNSPECIFIED Unit = 0
+	Unit_UNIT_DAY         Unit = 1
+	// A week starts on Monday.
+	Unit_UNIT_WEEK    Unit = 2
+	Unit_UNIT_MONTH   Unit = 3
+	Unit_UNIT_QUARTER Unit = 4
+	Unit_UNIT_YEAR    Unit = 5
+)
+
+// Enum value maps for Unit.
+var (
+	Unit_name = map[int32]string{
+		0: "UNIT_UNSPECIFIED",
+		1: "UNIT_DAY",
+		2: "UNIT_WEEK",
+		3: "UNIT_MONTH",
+		4: "UNIT_QUARTER",
+		5: "UNIT_YEAR",
+	}
+	Unit_value = map[string]int32{
+		"UNIT_UNSPECIFIED": 0,
+		"UNIT_DAY":         1,
+		"UNIT_WEEK":        2,
+		"UNIT_MONTH":       3,
+		"UNIT_QUARTER":     4,
+		"UNIT_YEAR":        5,
+	}
+)
+
+func (x Unit) Enum() *Unit {
+	p := new(Unit)
+	*p = x
+	return p
+}
+
+func (x Unit) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Unit) Descriptor() protoreflect.EnumDescriptor {
+	return file_treeline_v1_query_proto_enumTypes[0].Descriptor()
+}
+
+func (Unit) Type() protoreflect.EnumType {
+	return &file_treeline_v1_query_proto_enumTypes[0]
+}
+
+func (x Unit) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Unit.Descriptor instead.
+func (Unit) EnumDescriptor() ([]byte, []int) {
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{0}
+}
+
 // As in SQL, a NULL passes only OP_IS_NULL, and OP_NOT_IN with no values.
 type Op int32
 
@@ -102,11 +161,11 @@ func (x Op) String() string {
 }
 
 func (Op) Descriptor() protoreflect.EnumDescriptor {
-	return file_treeline_v1_query_proto_enumTypes[0].Descriptor()
+	return file_treeline_v1_query_proto_enumTypes[1].Descriptor()
 }
 
 func (Op) Type() protoreflect.EnumType {
-	return &file_treeline_v1_query_proto_enumTypes[0]
+	return &file_treeline_v1_query_proto_enumTypes[1]
 }
 
 func (x Op) Number() protoreflect.EnumNumber {
@@ -115,7 +174,7 @@ func (x Op) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Op.Descriptor instead.
 func (Op) EnumDescriptor() ([]byte, []int) {
-	return file_treeline_v1_query_proto_rawDescGZIP(), []int{0}
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{1}
 }
 
 type ListRequest struct {
@@ -328,7 +387,11 @@ type CountRequest struct {
 	// One of them may be an array: a row then counts once for each of its elements.
 	GroupBy []string `protobuf:"bytes,8,rep,name=group_by,json=groupBy,proto3" json:"group_by,omitempty"`
 	// Also groups by the namespace directly below the path.
-	GroupByChild  bool `protobuf:"varint,9,opt,name=group_by_child,json=groupByChild,proto3" json:"group_by_child,omitempty"`
+	GroupByChild bool `protobuf:"varint,9,opt,name=group_by_child,json=groupByChild,proto3" json:"group_by_child,omitempty"`
+	// Integer or decimal columns to add up, exactly. NULLs are left out, and the sum of no values is 0.
+	Sum []string `protobuf:"bytes,10,rep,name=sum,proto3" json:"sum,omitempty"`
+	// Also groups by a date or a time.
+	GroupByTime   *TimeGroup `protobuf:"bytes,11,opt,name=group_by_time,json=groupByTime,proto3" json:"group_by_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -426,20 +489,98 @@ func (x *CountRequest) GetGroupByChild() bool {
 	return false
 }
 
+func (x *CountRequest) GetSum() []string {
+	if x != nil {
+		return x.Sum
+	}
+	return nil
+}
+
+func (x *CountRequest) GetGroupByTime() *TimeGroup {
+	if x != nil {
+		return x.GroupByTime
+	}
+	return nil
+}
+
+// A group's key is the first date of its unit, under the column's name.
+type TimeGroup struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Column string                 `protobuf:"bytes,1,opt,name=column,proto3" json:"column,omitempty"`
+	Unit   Unit                   `protobuf:"varint,2,opt,name=unit,proto3,enum=treeline.v1.Unit" json:"unit,omitempty"`
+	// A name such as "Europe/Berlin"; UTC if empty. A date is the same in every zone.
+	TimeZone      string `protobuf:"bytes,3,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimeGroup) Reset() {
+	*x = TimeGroup{}
+	mi := &file_treeline_v1_query_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimeGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimeGroup) ProtoMessage() {}
+
+func (x *TimeGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_treeline_v1_query_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimeGroup.ProtoReflect.Descriptor instead.
+func (*TimeGroup) Descriptor() ([]byte, []int) {
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *TimeGroup) GetColumn() string {
+	if x != nil {
+		return x.Column
+	}
+	return ""
+}
+
+func (x *TimeGroup) GetUnit() Unit {
+	if x != nil {
+		return x.Unit
+	}
+	return Unit_UNIT_UNSPECIFIED
+}
+
+func (x *TimeGroup) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
 type CountResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of rows.
 	Count int64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
-	// The largest first.
-	Groups        []*Group               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
-	AsOf          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	// The earliest first, with group_by_time; then the largest first.
+	Groups []*Group               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	AsOf   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	// The sum of each column of sum.
+	Sums          map[string]string `protobuf:"bytes,4,rep,name=sums,proto3" json:"sums,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CountResponse) Reset() {
 	*x = CountResponse{}
-	mi := &file_treeline_v1_query_proto_msgTypes[3]
+	mi := &file_treeline_v1_query_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +592,7 @@ func (x *CountResponse) String() string {
 func (*CountResponse) ProtoMessage() {}
 
 func (x *CountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_treeline_v1_query_proto_msgTypes[3]
+	mi := &file_treeline_v1_query_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +605,7 @@ func (x *CountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
 func (*CountResponse) Descriptor() ([]byte, []int) {
-	return file_treeline_v1_query_proto_rawDescGZIP(), []int{3}
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CountResponse) GetCount() int64 {
@@ -488,20 +629,28 @@ func (x *CountResponse) GetAsOf() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *CountResponse) GetSums() map[string]string {
+	if x != nil {
+		return x.Sums
+	}
+	return nil
+}
+
 type Group struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The value of each column of group_by.
+	// The value of each column of group_by and group_by_time.
 	Key *structpb.Struct `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// Unset for the rows of the path's own namespace.
-	ChildNamespaceId *string `protobuf:"bytes,2,opt,name=child_namespace_id,json=childNamespaceId,proto3,oneof" json:"child_namespace_id,omitempty"`
-	Count            int64   `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	ChildNamespaceId *string           `protobuf:"bytes,2,opt,name=child_namespace_id,json=childNamespaceId,proto3,oneof" json:"child_namespace_id,omitempty"`
+	Count            int64             `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	Sums             map[string]string `protobuf:"bytes,4,rep,name=sums,proto3" json:"sums,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Group) Reset() {
 	*x = Group{}
-	mi := &file_treeline_v1_query_proto_msgTypes[4]
+	mi := &file_treeline_v1_query_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -513,7 +662,7 @@ func (x *Group) String() string {
 func (*Group) ProtoMessage() {}
 
 func (x *Group) ProtoReflect() protoreflect.Message {
-	mi := &file_treeline_v1_query_proto_msgTypes[4]
+	mi := &file_treeline_v1_query_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -526,7 +675,7 @@ func (x *Group) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Group.ProtoReflect.Descriptor instead.
 func (*Group) Descriptor() ([]byte, []int) {
-	return file_treeline_v1_query_proto_rawDescGZIP(), []int{4}
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Group) GetKey() *structpb.Struct {
@@ -550,6 +699,151 @@ func (x *Group) GetCount() int64 {
 	return 0
 }
 
+func (x *Group) GetSums() map[string]string {
+	if x != nil {
+		return x.Sums
+	}
+	return nil
+}
+
+// The fields but key are as in ListRequest.
+type GetRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	View  string                 `protobuf:"bytes,1,opt,name=view,proto3" json:"view,omitempty"`
+	// The value of each column of the primary key of the view's table.
+	Key           map[string]string      `protobuf:"bytes,2,rep,name=key,proto3" json:"key,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Viewer        map[string]string      `protobuf:"bytes,4,rep,name=viewer,proto3" json:"viewer,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	MaxStaleness  *durationpb.Duration   `protobuf:"bytes,6,opt,name=max_staleness,json=maxStaleness,proto3" json:"max_staleness,omitempty"`
+	MinAsOf       *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=min_as_of,json=minAsOf,proto3" json:"min_as_of,omitempty"`
+	Columns       []string               `protobuf:"bytes,8,rep,name=columns,proto3" json:"columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRequest) Reset() {
+	*x = GetRequest{}
+	mi := &file_treeline_v1_query_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRequest) ProtoMessage() {}
+
+func (x *GetRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_treeline_v1_query_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
+func (*GetRequest) Descriptor() ([]byte, []int) {
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetRequest) GetView() string {
+	if x != nil {
+		return x.View
+	}
+	return ""
+}
+
+func (x *GetRequest) GetKey() map[string]string {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *GetRequest) GetViewer() map[string]string {
+	if x != nil {
+		return x.Viewer
+	}
+	return nil
+}
+
+func (x *GetRequest) GetMaxStaleness() *durationpb.Duration {
+	if x != nil {
+		return x.MaxStaleness
+	}
+	return nil
+}
+
+func (x *GetRequest) GetMinAsOf() *timestamppb.Timestamp {
+	if x != nil {
+		return x.MinAsOf
+	}
+	return nil
+}
+
+func (x *GetRequest) GetColumns() []string {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+type GetResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Row           *structpb.Struct       `protobuf:"bytes,1,opt,name=row,proto3" json:"row,omitempty"`
+	AsOf          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=as_of,json=asOf,proto3" json:"as_of,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetResponse) Reset() {
+	*x = GetResponse{}
+	mi := &file_treeline_v1_query_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetResponse) ProtoMessage() {}
+
+func (x *GetResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_treeline_v1_query_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
+func (*GetResponse) Descriptor() ([]byte, []int) {
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetResponse) GetRow() *structpb.Struct {
+	if x != nil {
+		return x.Row
+	}
+	return nil
+}
+
+func (x *GetResponse) GetAsOf() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AsOf
+	}
+	return nil
+}
+
 type Filter struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Column        string                 `protobuf:"bytes,1,opt,name=column,proto3" json:"column,omitempty"`
@@ -561,7 +855,7 @@ type Filter struct {
 
 func (x *Filter) Reset() {
 	*x = Filter{}
-	mi := &file_treeline_v1_query_proto_msgTypes[5]
+	mi := &file_treeline_v1_query_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -573,7 +867,7 @@ func (x *Filter) String() string {
 func (*Filter) ProtoMessage() {}
 
 func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_treeline_v1_query_proto_msgTypes[5]
+	mi := &file_treeline_v1_query_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -586,7 +880,7 @@ func (x *Filter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filter.ProtoReflect.Descriptor instead.
 func (*Filter) Descriptor() ([]byte, []int) {
-	return file_treeline_v1_query_proto_rawDescGZIP(), []int{5}
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Filter) GetColumn() string {
@@ -621,7 +915,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_treeline_v1_query_proto_msgTypes[6]
+	mi := &file_treeline_v1_query_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +927,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_treeline_v1_query_proto_msgTypes[6]
+	mi := &file_treeline_v1_query_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +940,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_treeline_v1_query_proto_rawDescGZIP(), []int{6}
+	return file_treeline_v1_query_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Order) GetColumn() string {
@@ -688,7 +982,7 @@ const file_treeline_v1_query_proto_rawDesc = "" +
 	"\x04rows\x18\x01 \x03(\v2\x17.google.protobuf.StructR\x04rows\x12\x1f\n" +
 	"\vnext_cursor\x18\x02 \x01(\tR\n" +
 	"nextCursor\x12/\n" +
-	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\"\xbb\x03\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\"\x89\x04\n" +
 	"\fCountRequest\x12\x12\n" +
 	"\x04view\x18\x01 \x01(\tR\x04view\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12!\n" +
@@ -698,19 +992,51 @@ const file_treeline_v1_query_proto_rawDesc = "" +
 	"\rmax_staleness\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\fmaxStaleness\x126\n" +
 	"\tmin_as_of\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aminAsOf\x12\x19\n" +
 	"\bgroup_by\x18\b \x03(\tR\agroupBy\x12$\n" +
-	"\x0egroup_by_child\x18\t \x01(\bR\fgroupByChild\x1a9\n" +
+	"\x0egroup_by_child\x18\t \x01(\bR\fgroupByChild\x12\x10\n" +
+	"\x03sum\x18\n" +
+	" \x03(\tR\x03sum\x12:\n" +
+	"\rgroup_by_time\x18\v \x01(\v2\x16.treeline.v1.TimeGroupR\vgroupByTime\x1a9\n" +
 	"\vViewerEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"g\n" +
+	"\tTimeGroup\x12\x16\n" +
+	"\x06column\x18\x01 \x01(\tR\x06column\x12%\n" +
+	"\x04unit\x18\x02 \x01(\x0e2\x11.treeline.v1.UnitR\x04unit\x12\x1b\n" +
+	"\ttime_zone\x18\x03 \x01(\tR\btimeZone\"\xf5\x01\n" +
 	"\rCountResponse\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x12*\n" +
 	"\x06groups\x18\x02 \x03(\v2\x12.treeline.v1.GroupR\x06groups\x12/\n" +
-	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\"\x92\x01\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\x128\n" +
+	"\x04sums\x18\x04 \x03(\v2$.treeline.v1.CountResponse.SumsEntryR\x04sums\x1a7\n" +
+	"\tSumsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
 	"\x05Group\x12)\n" +
 	"\x03key\x18\x01 \x01(\v2\x17.google.protobuf.StructR\x03key\x121\n" +
 	"\x12child_namespace_id\x18\x02 \x01(\tH\x00R\x10childNamespaceId\x88\x01\x01\x12\x14\n" +
-	"\x05count\x18\x03 \x01(\x03R\x05countB\x15\n" +
-	"\x13_child_namespace_id\"Y\n" +
+	"\x05count\x18\x03 \x01(\x03R\x05count\x120\n" +
+	"\x04sums\x18\x04 \x03(\v2\x1c.treeline.v1.Group.SumsEntryR\x04sums\x1a7\n" +
+	"\tSumsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x15\n" +
+	"\x13_child_namespace_id\"\x96\x03\n" +
+	"\n" +
+	"GetRequest\x12\x12\n" +
+	"\x04view\x18\x01 \x01(\tR\x04view\x122\n" +
+	"\x03key\x18\x02 \x03(\v2 .treeline.v1.GetRequest.KeyEntryR\x03key\x12;\n" +
+	"\x06viewer\x18\x04 \x03(\v2#.treeline.v1.GetRequest.ViewerEntryR\x06viewer\x12>\n" +
+	"\rmax_staleness\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\fmaxStaleness\x126\n" +
+	"\tmin_as_of\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aminAsOf\x12\x18\n" +
+	"\acolumns\x18\b \x03(\tR\acolumns\x1a6\n" +
+	"\bKeyEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vViewerEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"i\n" +
+	"\vGetResponse\x12)\n" +
+	"\x03row\x18\x01 \x01(\v2\x17.google.protobuf.StructR\x03row\x12/\n" +
+	"\x05as_of\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04asOf\"Y\n" +
 	"\x06Filter\x12\x16\n" +
 	"\x06column\x18\x01 \x01(\tR\x06column\x12\x1f\n" +
 	"\x02op\x18\x02 \x01(\x0e2\x0f.treeline.v1.OpR\x02op\x12\x16\n" +
@@ -719,7 +1045,15 @@ const file_treeline_v1_query_proto_rawDesc = "" +
 	"\x06column\x18\x01 \x01(\tR\x06column\x12\x1e\n" +
 	"\n" +
 	"descending\x18\x02 \x01(\bR\n" +
-	"descending*\xec\x01\n" +
+	"descending*j\n" +
+	"\x04Unit\x12\x14\n" +
+	"\x10UNIT_UNSPECIFIED\x10\x00\x12\f\n" +
+	"\bUNIT_DAY\x10\x01\x12\r\n" +
+	"\tUNIT_WEEK\x10\x02\x12\x0e\n" +
+	"\n" +
+	"UNIT_MONTH\x10\x03\x12\x10\n" +
+	"\fUNIT_QUARTER\x10\x04\x12\r\n" +
+	"\tUNIT_YEAR\x10\x05*\xec\x01\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\t\n" +
 	"\x05OP_IN\x10\x01\x12\r\n" +
@@ -742,10 +1076,11 @@ const file_treeline_v1_query_proto_rawDesc = "" +
 	"\x06OP_ALL\x10\f\x12\v\n" +
 	"\aOP_NONE\x10\r\x12\f\n" +
 	"\bOP_EMPTY\x10\x0e\x12\x10\n" +
-	"\fOP_NOT_EMPTY\x10\x0f2\x8b\x01\n" +
+	"\fOP_NOT_EMPTY\x10\x0f2\xc5\x01\n" +
 	"\fQueryService\x12;\n" +
 	"\x04List\x12\x18.treeline.v1.ListRequest\x1a\x19.treeline.v1.ListResponse\x12>\n" +
-	"\x05Count\x12\x19.treeline.v1.CountRequest\x1a\x1a.treeline.v1.CountResponseB)Z'treeline/schemas/treeline/v1;treelinev1b\x06proto3"
+	"\x05Count\x12\x19.treeline.v1.CountRequest\x1a\x1a.treeline.v1.CountResponse\x128\n" +
+	"\x03Get\x12\x17.treeline.v1.GetRequest\x1a\x18.treeline.v1.GetResponseB)Z'treeline/schemas/treeline/v1;treelinev1b\x06proto3"
 
 var (
 	file_treeline_v1_query_proto_rawDescOnce sync.Once
@@ -759,48 +1094,68 @@ func file_treeline_v1_query_proto_rawDescGZIP() []byte {
 	return file_treeline_v1_query_proto_rawDescData
 }
 
-var file_treeline_v1_query_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_treeline_v1_query_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_treeline_v1_query_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_treeline_v1_query_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_treeline_v1_query_proto_goTypes = []any{
-	(Op)(0),                       // 0: treeline.v1.Op
-	(*ListRequest)(nil),           // 1: treeline.v1.ListRequest
-	(*ListResponse)(nil),          // 2: treeline.v1.ListResponse
-	(*CountRequest)(nil),          // 3: treeline.v1.CountRequest
-	(*CountResponse)(nil),         // 4: treeline.v1.CountResponse
-	(*Group)(nil),                 // 5: treeline.v1.Group
-	(*Filter)(nil),                // 6: treeline.v1.Filter
-	(*Order)(nil),                 // 7: treeline.v1.Order
-	nil,                           // 8: treeline.v1.ListRequest.ViewerEntry
-	nil,                           // 9: treeline.v1.CountRequest.ViewerEntry
-	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*structpb.Struct)(nil),       // 12: google.protobuf.Struct
+	(Unit)(0),                     // 0: treeline.v1.Unit
+	(Op)(0),                       // 1: treeline.v1.Op
+	(*ListRequest)(nil),           // 2: treeline.v1.ListRequest
+	(*ListResponse)(nil),          // 3: treeline.v1.ListResponse
+	(*CountRequest)(nil),          // 4: treeline.v1.CountRequest
+	(*TimeGroup)(nil),             // 5: treeline.v1.TimeGroup
+	(*CountResponse)(nil),         // 6: treeline.v1.CountResponse
+	(*Group)(nil),                 // 7: treeline.v1.Group
+	(*GetRequest)(nil),            // 8: treeline.v1.GetRequest
+	(*GetResponse)(nil),           // 9: treeline.v1.GetResponse
+	(*Filter)(nil),                // 10: treeline.v1.Filter
+	(*Order)(nil),                 // 11: treeline.v1.Order
+	nil,                           // 12: treeline.v1.ListRequest.ViewerEntry
+	nil,                           // 13: treeline.v1.CountRequest.ViewerEntry
+	nil,                           // 14: treeline.v1.CountResponse.SumsEntry
+	nil,                           // 15: treeline.v1.Group.SumsEntry
+	nil,                           // 16: treeline.v1.GetRequest.KeyEntry
+	nil,                           // 17: treeline.v1.GetRequest.ViewerEntry
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*structpb.Struct)(nil),       // 20: google.protobuf.Struct
 }
 var file_treeline_v1_query_proto_depIdxs = []int32{
-	8,  // 0: treeline.v1.ListRequest.viewer:type_name -> treeline.v1.ListRequest.ViewerEntry
-	6,  // 1: treeline.v1.ListRequest.filters:type_name -> treeline.v1.Filter
-	10, // 2: treeline.v1.ListRequest.max_staleness:type_name -> google.protobuf.Duration
-	11, // 3: treeline.v1.ListRequest.min_as_of:type_name -> google.protobuf.Timestamp
-	7,  // 4: treeline.v1.ListRequest.order_by:type_name -> treeline.v1.Order
-	12, // 5: treeline.v1.ListResponse.rows:type_name -> google.protobuf.Struct
-	11, // 6: treeline.v1.ListResponse.as_of:type_name -> google.protobuf.Timestamp
-	9,  // 7: treeline.v1.CountRequest.viewer:type_name -> treeline.v1.CountRequest.ViewerEntry
-	6,  // 8: treeline.v1.CountRequest.filters:type_name -> treeline.v1.Filter
-	10, // 9: treeline.v1.CountRequest.max_staleness:type_name -> google.protobuf.Duration
-	11, // 10: treeline.v1.CountRequest.min_as_of:type_name -> google.protobuf.Timestamp
-	5,  // 11: treeline.v1.CountResponse.groups:type_name -> treeline.v1.Group
-	11, // 12: treeline.v1.CountResponse.as_of:type_name -> google.protobuf.Timestamp
-	12, // 13: treeline.v1.Group.key:type_name -> google.protobuf.Struct
-	0,  // 14: treeline.v1.Filter.op:type_name -> treeline.v1.Op
-	1,  // 15: treeline.v1.QueryService.List:input_type -> treeline.v1.ListRequest
-	3,  // 16: treeline.v1.QueryService.Count:input_type -> treeline.v1.CountRequest
-	2,  // 17: treeline.v1.QueryService.List:output_type -> treeline.v1.ListResponse
-	4,  // 18: treeline.v1.QueryService.Count:output_type -> treeline.v1.CountResponse
-	17, // [17:19] is the sub-list for method output_type
-	15, // [15:17] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	12, // 0: treeline.v1.ListRequest.viewer:type_name -> treeline.v1.ListRequest.ViewerEntry
+	10, // 1: treeline.v1.ListRequest.filters:type_name -> treeline.v1.Filter
+	18, // 2: treeline.v1.ListRequest.max_staleness:type_name -> google.protobuf.Duration
+	19, // 3: treeline.v1.ListRequest.min_as_of:type_name -> google.protobuf.Timestamp
+	11, // 4: treeline.v1.ListRequest.order_by:type_name -> treeline.v1.Order
+	20, // 5: treeline.v1.ListResponse.rows:type_name -> google.protobuf.Struct
+	19, // 6: treeline.v1.ListResponse.as_of:type_name -> google.protobuf.Timestamp
+	13, // 7: treeline.v1.CountRequest.viewer:type_name -> treeline.v1.CountRequest.ViewerEntry
+	10, // 8: treeline.v1.CountRequest.filters:type_name -> treeline.v1.Filter
+	18, // 9: treeline.v1.CountRequest.max_staleness:type_name -> google.protobuf.Duration
+	19, // 10: treeline.v1.CountRequest.min_as_of:type_name -> google.protobuf.Timestamp
+	5,  // 11: treeline.v1.CountRequest.group_by_time:type_name -> treeline.v1.TimeGroup
+	0,  // 12: treeline.v1.TimeGroup.unit:type_name -> treeline.v1.Unit
+	7,  // 13: treeline.v1.CountResponse.groups:type_name -> treeline.v1.Group
+	19, // 14: treeline.v1.CountResponse.as_of:type_name -> google.protobuf.Timestamp
+	14, // 15: treeline.v1.CountResponse.sums:type_name -> treeline.v1.CountResponse.SumsEntry
+	20, // 16: treeline.v1.Group.key:type_name -> google.protobuf.Struct
+	15, // 17: treeline.v1.Group.sums:type_name -> treeline.v1.Group.SumsEntry
+	16, // 18: treeline.v1.GetRequest.key:type_name -> treeline.v1.GetRequest.KeyEntry
+	17, // 19: treeline.v1.GetRequest.viewer:type_name -> treeline.v1.GetRequest.ViewerEntry
+	18, // 20: treeline.v1.GetRequest.max_staleness:type_name -> google.protobuf.Duration
+	19, // 21: treeline.v1.GetRequest.min_as_of:type_name -> google.protobuf.Timestamp
+	20, // 22: treeline.v1.GetResponse.row:type_name -> google.protobuf.Struct
+	19, // 23: treeline.v1.GetResponse.as_of:type_name -> google.protobuf.Timestamp
+	1,  // 24: treeline.v1.Filter.op:type_name -> treeline.v1.Op
+	2,  // 25: treeline.v1.QueryService.List:input_type -> treeline.v1.ListRequest
+	4,  // 26: treeline.v1.QueryService.Count:input_type -> treeline.v1.CountRequest
+	8,  // 27: treeline.v1.QueryService.Get:input_type -> treeline.v1.GetRequest
+	3,  // 28: treeline.v1.QueryService.List:output_type -> treeline.v1.ListResponse
+	6,  // 29: treeline.v1.QueryService.Count:output_type -> treeline.v1.CountResponse
+	9,  // 30: treeline.v1.QueryService.Get:output_type -> treeline.v1.GetResponse
+	28, // [28:31] is the sub-list for method output_type
+	25, // [25:28] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_treeline_v1_query_proto_init() }
@@ -808,14 +1163,14 @@ func file_treeline_v1_query_proto_init() {
 	if File_treeline_v1_query_proto != nil {
 		return
 	}
-	file_treeline_v1_query_proto_msgTypes[4].OneofWrappers = []any{}
+	file_treeline_v1_query_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_treeline_v1_query_proto_rawDesc), len(file_treeline_v1_query_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   9,
+			NumEnums:      2,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

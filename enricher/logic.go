@@ -1,0 +1,81 @@
+package enricher
+
+import (
+	"context"
+	"time"
+
+	"treeline/enricher/engine"
+	"treeline/enricher/follower"
+	"treeline/enricher/port"
+	"treeline/pkg/control"
+	"treeline/pkg/event"
+	"treeline/pkg/kafka"
+)
+
+// stepper is a view's engine, or a shortcut's follower.
+type stepper interface {
+	Step(queues []port.Queue) (more bool, err error)
+	Save() error
+	Trouble() control.Report
+}
+
+// logic is what a task drives.
+type logic struct {
+	stepper
+	*port.Status
+	reading *port.Reading
+	// topics has those of the inputs, then the task's own.
+	topics []kafka.Topic
+	// request is the last one to rebuild it.
+	request event.Version
+}
+
+func (t task) openLogic(ctx context.Context, store port.Store, out port.Output) (l logic, err error) {
+	names := append(t.Config.Sources(t.target), t.target.Topic)
+	byName, err := t.Kafka.Ensure(ctx, kafka.Data, names...)
+	if err != nil {
+		return l, err
+	}
+	requests, _, err := t.Board.Read(ctx)
+	if err != nil {
+		return l, err
+	}
+	l.request = requests[t.target.Name].At
+	var all []port.Topic
+	for _, name := range names {
+		l.topics, all = append(l.topics, byName[name]), append(all, port.Topic{ID: byName[name].ID, Partitions: byName[name].Partitions})
+	}
+	inputs, own, now := all[:len(all)-1], all[len(all)-1], event.At(time.Now())
+
+	if t.target.Of != "" {
+		f, err := follower.Open(follower.Setup{Config: t.Config, Shortcut: t.Config.Shortcut(t.target.Name), Input: inputs[0], Output: own, Request: l.request, Now: now}, store, out)
+		if err == nil {
+			l.stepper, l.Status, l.reading = f, &f.Status, &f.Progress.Reading
+		}
+		return l, err
+	}
+	schemas, err := t.presentSchemas(ctx, byName)
+	if err != nil {
+		return l, err
+	}
+	e, err := engine.Open(engine.Setup{Config: t.Config, View: t.Config.View(t.target.Name), Inputs: inputs, Output: own, Schemas: schemas, Request: l.request, Now: now}, store, out)
+	if err == nil {
+		l.stepper, l.Status, l.reading = e, &e.Status, &e.Progress.Reading
+	}
+	return l, err
+}
+
+// presentSchemas returns, by table, the schemas with which the producer is writing to the topics.
+func (t task) presentSchemas(ctx context.Context, topics map[string]kafka.Topic) (map[string]*event.Schema, error) {
+	checkpoint, err := control.FetchCheckpoint(ctx, t.Config, t.Kafka)
+	if err != nil {
+		return nil, err
+	}
+	schemas := map[string]*event.Schema{}
+	for name, table := range checkpoint.Tables {
+		if topic, isInput := topics[table.Schema.Topic]; isInput && topic.ID == table.TopicID && table.Schema.Epoch != 0 {
+			schemas[name] = &table.Schema
+		}
+	}
+	return schemas, nil
+}

@@ -1,0 +1,119 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"treeline/pkg/config"
+	pb "treeline/schemas/treeline/v1"
+)
+
+// question is a request that keeps its own answer. It may be asked again, if the rows that it is about have changed meanwhile.
+type question interface {
+	GetView() string
+	GetPath() string
+	GetNamespaceId() string
+	GetViewer() map[string]string
+	GetFilters() []*pb.Filter
+	GetMaxStaleness() *durationpb.Duration
+	GetMinAsOf() *timestamppb.Timestamp
+
+	// askView reports whether it has found a row.
+	askView(context.Context, *attempt, *selection) (found bool, err error)
+	// route returns the way to the same answer through a shortcut, or nil if it has none.
+	route(context.Context, *attempt, *selection, config.Shortcut) (*route, error)
+}
+
+// answer returns the time as of which it has answered the question.
+func (s *Service) answer(ctx context.Context, q question) (*timestamppb.Timestamp, error) {
+	rule, known := s.rules[q.GetView()]
+	if !known {
+		return nil, invalid("there is no view %q; name one of hierarchy.views", q.GetView())
+	}
+	a := attempt{Service: s, request: q, rule: rule}
+	var err error
+	if a.viewer, err = rule.bind(q.GetView(), q.GetViewer()); err != nil {
+		return nil, err
+	}
+	if a.asked, err = placeOf(q, s.config.Hierarchy.Prefix != ""); err != nil {
+		return nil, err
+	}
+	if a.demand, err = demandOf(q, rule != nil, s.config.MaxLag, time.Now()); err != nil {
+		return nil, err
+	}
+	for range 3 {
+		if err = a.try(ctx); !errors.Is(err, errReplaced) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return timestamppb.New(a.state.asOf), nil
+}
+
+// attempt is a valid request on its way to an answer.
+type attempt struct {
+	*Service
+	request question
+	rule    *rule
+	viewer  parameters
+	asked   place
+	demand  demand
+	// state is of the latest try.
+	state *state
+}
+
+func (a *attempt) try(ctx context.Context) (err error) {
+	tables := append([]string{a.request.GetView()}, a.rule.reads()...)
+	if a.needsPaths() {
+		tables = append(tables, config.PathsView)
+	}
+	if a.state, err = a.progress.await(ctx, tables, a.rule, a.demand, a.config.API.Timeout); err != nil {
+		return a.explain(ctx, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.config.API.Timeout)
+	defer cancel()
+	err = a.query(ctx)
+	if changed := a.progress.confirm(ctx, a.state); changed != nil && (err == nil || errors.Is(changed, errReplaced)) {
+		err = changed
+	}
+	return a.explain(ctx, err)
+}
+
+func (a *attempt) query(ctx context.Context) error {
+	if err := a.admit(ctx, a.rule, a.viewer); err != nil {
+		return err
+	}
+	where, err := a.locate(ctx)
+	if err != nil {
+		return err
+	}
+	found, err := a.askShortcuts(ctx, where)
+	if errors.Is(err, errDetour) {
+		found, err = a.askView(ctx, where)
+	}
+	if err == nil && !found && where.isPrefix() {
+		return a.findPath(ctx, where.condition)
+	}
+	return err
+}
+
+func (a *attempt) askView(ctx context.Context, where place) (found bool, err error) {
+	for {
+		sel, err := a.selectRows(where)
+		if err != nil {
+			return false, err
+		}
+		if found, err = a.request.askView(ctx, a, sel); err != nil {
+			return false, err
+		}
+		if where.moving, err = a.hasLeft(ctx, where); err != nil || !where.moving {
+			return found, err
+		}
+	}
+}

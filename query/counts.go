@@ -1,0 +1,69 @@
+package query
+
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/shortcut"
+	pb "treeline/schemas/treeline/v1"
+)
+
+// The counts have no more rows under a path than the view has, so they answer whatever they cover.
+func (c *counting) route(_ context.Context, a *attempt, s *selection, candidate config.Shortcut) (*route, error) {
+	t, err := s.tally(c.CountRequest, a.config.API.MaxGroups)
+	if err != nil || candidate.Order != nil {
+		return nil, err
+	}
+	counts := shortcut.BindCounts(candidate.View, s.columns)
+	grain, covered := s.grain(counts, t, c.Filters)
+	if !covered {
+		return nil, nil
+	}
+	measures := []string{shortcut.Count}
+	for _, summed := range t.sums {
+		measures = append(measures, shortcut.SumOf(summed))
+	}
+	return &route{counts.Layout, func(ctx context.Context) (bool, error) {
+		return c.ask(ctx, a, s, t, t.statement(measures, s.from(candidate.Name, t.join, shortcut.Grain+" = "+strconv.Itoa(grain))))
+	}}, nil
+}
+
+// grain returns the groups of the counts in which a request's columns mean what they do in the view.
+func (s *selection) grain(counts *shortcut.Counts, t *tally, filters []*pb.Filter) (grain int, covered bool) {
+	covered = counts.Exact
+	need := func(name string, monthSuffices bool) {
+		i := s.placeOf(name)
+		if i == 0 || slices.Contains(counts.By, i) { // the first is the path
+			return
+		}
+		byMonth := slices.Index(counts.Months, i) + 1
+		covered = covered && monthSuffices && byMonth > 0 && (grain == 0 || grain == byMonth)
+		grain = byMonth
+	}
+	for _, c := range t.columns {
+		need(c.Name, false)
+	}
+	if t.period != nil {
+		need(t.period.column.Name, t.period.isWholeMonths())
+	}
+	for _, f := range filters {
+		need(f.Column, splitsNoMonth(s.columns[s.placeOf(f.Column)], f))
+	}
+	for _, c := range t.sums {
+		covered = covered && slices.Contains(counts.Sums, s.placeOf(c.Name))
+	}
+	return grain, covered
+}
+
+// splitsNoMonth reports whether a valid filter passes all of a month or none of it.
+func splitsNoMonth(c column.Column, f *pb.Filter) bool {
+	if shortcut.Dated(c) != nil || f.Op != pb.Op_OP_GTE && f.Op != pb.Op_OP_LT {
+		return f.Op == pb.Op_OP_IS_NULL || f.Op == pb.Op_OP_IS_NOT_NULL
+	}
+	text, _ := parseValue(c.Type, f.Values[0])
+	bound, _ := c.Type.Append(nil, []byte(text))
+	return slices.Equal(bound, c.Type.AppendMonth(nil, bound))
+}

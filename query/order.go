@@ -1,0 +1,124 @@
+package query
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"treeline/pkg/avro"
+	"treeline/pkg/column"
+	"treeline/pkg/config"
+	"treeline/pkg/shortcut"
+	"treeline/pkg/warehouse"
+)
+
+// An order has all of a root's rows in a page's order, so a reading can stop at the page's end. For a small or quiet
+// namespace, or a rare filter, that end is far off and the view's scan costs less. So a reading has a budget of rows.
+
+// sizes is about how many rows a place has in the view, and its root.
+type sizes struct{ place, root int64 }
+
+const (
+	// A row costs several times as much in order as in a scan. With this share of the place's rows, a reading in vain adds little to the scan.
+	budgetShare = 64
+	// minBudget is a few granules, which cost little beside the statement itself.
+	minBudget = 2048
+	// spare allows for the rows that filters and the rule refuse.
+	spare = 4
+)
+
+// budget returns how many rows to read for a page, or 0 if the page is unlikely to be among them.
+func (s sizes) budget(limit int) int64 {
+	budget := max(s.place/budgetShare, minBudget)
+	if s.root > budget && s.place*budget < spare*int64(limit)*s.root {
+		return 0
+	}
+	return budget
+}
+
+func (a *attempt) sizesOf(ctx context.Context, path, root string) (sizes, error) {
+	key := a.request.GetView() + " " + path
+	if known, found := a.sizes.get(key); found {
+		return known, nil
+	}
+	values := parameters{}
+	count := func(path string) string { // the primary index has most of the answer
+		return cellOf(column.Type{}, fmt.Sprintf("(SELECT count() FROM %s WHERE startsWith(%s, %s))", warehouse.Quote(a.request.GetView()), column.ViewPath, values.one("String", path)))
+	}
+	rows, err := a.read(ctx, "SELECT ["+count(path)+", "+count(root)+"] SETTINGS final = 0", values)
+	if err != nil {
+		return sizes{}, err
+	}
+	s := sizes{rows[0][0].integer(), rows[0][1].integer()}
+	a.sizes.put(key, s)
+	return s, nil
+}
+
+func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate config.Shortcut) (*route, error) {
+	p, err := s.page(l.ListRequest)
+	if err != nil || candidate.Order == nil {
+		return nil, err
+	}
+	order := shortcut.BindOrder(a.config, candidate, s.columns)
+	root := order.Root([]byte(s.place.path))
+	last, sortable := p.ordinals(order, p.last)
+	request := fmt.Sprint(p.cursors.request, l.Viewer, p.limit, p.last == nil)
+	if _, inVain := a.detours.get(request); inVain || root == nil || !sortable {
+		return nil, nil
+	}
+	size, err := a.sizesOf(ctx, s.place.path, string(root))
+	budget := size.budget(p.limit + 1)
+	if err != nil || budget == 0 {
+		return nil, err
+	}
+	return &route{order.Layout, func(ctx context.Context) (bool, error) {
+		above, below := order.Range([]byte(s.place.path), last)
+		rows, err := a.read(ctx, s.inOrder(p, candidate.Name, above, below, budget), s.parameters)
+		if err != nil {
+			return false, err
+		}
+		for _, row := range rows {
+			if _, sorted := p.ordinals(order, slices.Concat(row[:len(p.terms)]...)); !sorted || row[len(row)-1].text() != "true" {
+				a.detours.put(request, struct{}{})
+				return false, errDetour
+			}
+		}
+		l.response = p.response(rows)
+		return len(rows) > 0, nil
+	}}, nil
+}
+
+// inOrder returns a page's statement on an order. Once the budget is spent every row passes, and a last cell says whether it was wanted.
+func (s *selection) inOrder(p *page, table string, above, below []byte, budget int64) string {
+	wanted := "toBool(ifNull(" + s.place.condition(s.parameters) + " AND " + strings.Join(s.conditions, " AND ") + ", false))"
+	bound := func(key []byte) string { return "unhex(" + s.parameters.one("String", hex.EncodeToString(key)) + ")" }
+	return fmt.Sprintf(`SELECT [%s, %s] FROM %s WHERE %[4]s > %[5]s AND %[4]s < %[6]s AND (rowNumberInAllBlocks() >= %[7]d OR %[8]s) ORDER BY %[4]s LIMIT %[9]d
+		SETTINGS max_threads = 1, max_block_size = 512, split_parts_ranges_into_intersecting_and_non_intersecting_final = 0`,
+		p.cells(), cellOf(column.Type{}, wanted), s.source(table), shortcut.SortKey, bound(above), bound(below), budget, wanted, p.limit+1)
+}
+
+// ordinals returns the values of a row's terms as a sort key takes them. ok says that the order is the page's, and has that row in its exact place.
+func (p *page) ordinals(order *shortcut.Order, terms cell) (fields []column.Field, ok bool) {
+	if !order.Sorts(p.steps) {
+		return nil, false
+	}
+	for i, text := range terms {
+		f, fit := column.Null, column.Exact
+		switch t := p.terms[i].kind; {
+		case text == nil:
+		case !t.Kind.IsString():
+			f, fit = t.Append(nil, []byte(*text))
+		case order.Whole(p.steps[i], len(*text)):
+			f = avro.AppendBytes([]byte{avro.Present}, *text)
+		default:
+			return nil, false
+		}
+		if fit != column.Exact {
+			return nil, false
+		}
+		fields = append(fields, f)
+	}
+	return fields, true
+}
