@@ -17,18 +17,31 @@ import (
 )
 
 // askings is how often each is asked; the median time is shown.
-const askings = 5
+const askings = 9
+
+// tune gives PostgreSQL what the benchmark does. The writes have left pages that an index-only scan would have to visit.
+func (d *demo) tune(ctx context.Context) error {
+	for _, sql := range []string{gitlab.BestIndexes, gitlab.BestSettings, "VACUUM ANALYZE", "CHECKPOINT"} {
+		if _, err := d.postgres.Exec(ctx, sql); err != nil {
+			return fmt.Errorf("tune PostgreSQL: %w", err)
+		}
+	}
+	return nil
+}
 
 // compareAnswers puts the same questions to PostgreSQL and to the API, and fails unless they agree.
 func compareAnswers(ctx context.Context, postgres *pgx.Conn, apiURL string) error {
-	// The writes have left pages that an index-only scan would have to visit.
-	if _, err := postgres.Exec(ctx, "VACUUM ANALYZE issues, namespaces"); err != nil {
-		return fmt.Errorf("vacuum PostgreSQL before timing it: %w", err)
-	}
-	api := pb.NewQueryServiceClient(http.DefaultClient, apiURL)
-	for _, q := range []gitlab.Question{gitlab.ByState, gitlab.NewestOpen} {
-		fmt.Printf("\nAnywhere below group %d, as user %d may see them: %s\n", gitlab.BigGroup, gitlab.Guest, q.Title)
-		want, err := showAnswer("PostgreSQL", func() ([]string, error) { return q.Postgres(ctx, postgres, gitlab.Tuned) })
+	api, inGroup := pb.NewQueryServiceClient(http.DefaultClient, apiURL), fmt.Sprint("Anywhere below group ", gitlab.BigGroup)
+	for _, q := range []struct {
+		where string
+		gitlab.Question
+	}{
+		{inGroup, gitlab.ByState(gitlab.InBigGroup)},
+		{inGroup, gitlab.NewestOpen(gitlab.InBigGroup)},
+		{"In the whole organization", gitlab.ByState(gitlab.InOrganization)},
+	} {
+		fmt.Printf("\n%s, as user %d may see them: %s\n", q.where, gitlab.Guest, q.Title)
+		want, err := showAnswer("PostgreSQL", func() ([]string, error) { return q.Tuned.Ask(ctx, postgres) })
 		if err != nil {
 			return err
 		}

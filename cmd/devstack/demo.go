@@ -21,7 +21,7 @@ import (
 const (
 	demoName    = "treeline"
 	demoSeed    = 1
-	demoTimeout = 5 * time.Minute
+	demoTimeout = 20 * time.Minute
 )
 
 // groupToMove finds the subgroup with the most issues outside the group $1.
@@ -33,7 +33,7 @@ GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 1`
 
 type demoCommand struct {
 	Treeline string `default:"bin/treeline" help:"The binary to show."`
-	Issues   int    `default:"300000" env:"ISSUES" help:"How many issues to start with."`
+	Issues   int    `default:"1500000" env:"ISSUES" help:"How many issues to start with."`
 	Kafka    string `enum:"apache,embedded" default:"embedded" env:"KAFKA" help:"The broker: apache, or embedded, which needs no Java."`
 	Keep     bool   `env:"KEEP" help:"Keep everything running at the end, until Ctrl-C."`
 }
@@ -77,6 +77,9 @@ func (d *demo) play(ctx context.Context) error {
 		return err
 	}
 	if err := d.replicateUnderLoad(ctx); err != nil {
+		return err
+	}
+	if err := step(ctx, "Giving PostgreSQL covering indexes for the questions, and tuned settings", d.tune); err != nil {
 		return err
 	}
 	if err := compareAnswers(ctx, d.postgres, d.url); err != nil {

@@ -178,6 +178,13 @@ func TestRefusals(t *testing.T) {
 		{oneTable + "hierarchy: {table: t, parent: p, traversal_ids: i}", "exactly one"},
 		{oneTable + "hierarchy: {table: t, parent: p, views: [{name: treeline_offsets, table: t, namespace: n}]}", "the ledger and"},
 		{oneTable + "hierarchy: {table: t, parent: p, views: [{name: " + PathsView + ", table: t, namespace: n}]}", "both fill"},
+		{oneView("orders: [a sideways]"), "is not an order"},
+		{oneView("orders: ['a,']"), "is not an order"},
+		{oneView("orders: [a desc, A DESC]"), "both fill the ClickHouse table v__by_a_desc"},
+		{oneView("counts: {by: [a]}}, {name: v__counts, table: t, namespace: n"), "both fill"},
+		{oneView("restricted: {when: a}"), "needs both when and visibility"},
+		{oneView("lookups: {l: {table: other, from: a, value: b}}"), "public.other, which is not replicated"},
+		{oneView("lookups: {l: {table: t, value: b}}"), "needs both from and value"},
 
 		{oneTable + "postgres: postgres://u:secret@h", "line 2"},
 		{oneTable + "postgres:\n  url: postgres://u:secret@h\n  uri: x", "line 4"},
@@ -231,5 +238,28 @@ func TestEmptyVisibilityIsRefused(t *testing.T) {
 func TestBrokersNeedNoQuotes(t *testing.T) {
 	for _, section := range []string{"kafka: {brokers: [one:9092, 127.0.0.1:9093]}", "kafka:\n  brokers: [one:9092, 127.0.0.1:9093]"} {
 		equal(t, parse(t, section+"\ntables: [{name: t}]").Kafka.Brokers, []string{"one:9092", "127.0.0.1:9093"})
+	}
+}
+
+func oneView(keys string) string {
+	return oneTable + "hierarchy: {table: t, parent: p, views: [{name: v, table: t, namespace: n, " + keys + "}]}"
+}
+
+func TestShortcuts(t *testing.T) {
+	c := parse(t, oneView(`orders: [Made DESC, ' due asc ,"a, b"  desc'], counts: {}`))
+	equal(t, len(c.Shortcuts), 3)
+	equal(t, c.Shortcut("v__by_made_desc").Order, []SortColumn{{"Made", true}})
+	equal(t, c.Shortcuts[1].Order, []SortColumn{{"due", false}, {`"a, b"`, true}})
+	equal(t, c.Shortcut("v__counts").Order, nil)
+}
+
+func TestRowNames(t *testing.T) {
+	for rule, want := range map[string]string{
+		"a = {b:Int8} OR v.`c d` = 'e' -- f":                  "a,OR,v,c d",
+		"a IN (SELECT b FROM t WHERE f(c) = ')') AND (d)":     "a,AND,d",
+		"a in(/* why */ 1) OR EXISTS (SELECT b WHERE v.c)":    "a,in,1,OR,EXISTS,SELECT,b,WHERE,v,c",
+		"(a IN (SELECT b WHERE c IN (SELECT d) AND e)) AND f": "a,AND,f",
+	} {
+		equal(t, strings.Join(RowNames(rule), ","), want)
 	}
 }

@@ -2,8 +2,32 @@ package bench
 
 import (
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
+
+	"treeline/pkg/config"
+	"treeline/test/gitlab"
 )
+
+const (
+	inGroup = " WHERE startsWith(traversal_path, '" + gitlab.BigGroupPath + "')"
+	newest  = " ORDER BY created_at DESC NULLS LAST, id DESC LIMIT 21"
+)
+
+func (q *queries) bySQL(form, sql string) contender {
+	return contender{form, func() error { return q.clickHouse.Exec(q.b.Context(), sql) }}
+}
+
+// rule returns the preset's for Guest, with FINAL written out.
+func (q *queries) rule() string {
+	c, err := config.Load(q.config)
+	q.must(err)
+	rules := c.View("hierarchy_issues").Rules()
+	rule := "(" + rules[0] + ") AND (NOT confidential OR " + rules[1] + ")"
+	return strings.NewReplacer("{user_id:Int64}", strconv.Itoa(gitlab.Guest), "{admin:Nullable(Bool)}", "NULL", "{external:Nullable(Bool)}", "NULL").Replace(
+		regexp.MustCompile(`FROM siphon_\w+`).ReplaceAllString(rule, "$0 FINAL"))
+}
 
 // copyGroup copies the group's issues into a table whose definition has the given replacements: one merged part, and four of updates.
 func (q *queries) copyGroup(table, title string, replacements ...string) {
@@ -28,6 +52,7 @@ func (q *queries) copyGroup(table, title string, replacements ...string) {
 // compareLayouts measures what else the view could be like.
 func (q *queries) compareLayouts() {
 	const index = "INDEX _by_version"
+	rule := q.rule()
 	q.copyGroup("plain", "title")
 	q.copyGroup("lean", "title", "`traversal_path` String", "`traversal_path` LowCardinality(String)", "Array(Nullable(Int64))", "Array(Int64)")
 	q.copyGroup("indexed", "title", index, "label_count UInt32 MATERIALIZED length(label_ids), INDEX a author_id TYPE set(1000) GRANULARITY 1, INDEX i iid TYPE bloom_filter GRANULARITY 1, "+index)
@@ -37,10 +62,11 @@ func (q *queries) compareLayouts() {
 		return q.bySQL(form, "SELECT count() FROM "+table+" FINAL"+inGroup+" AND "+condition)
 	}
 	page := func(table, order string) string {
-		return "SELECT * FROM " + table + " FINAL" + inGroup + " AND state_id = 1 AND " + q.rule + order
+		return "SELECT * FROM " + table + " FINAL" + inGroup + " AND state_id = 1 AND " + rule + order
 	}
 
-	q.race("column types", count("as they are", "plain", q.rule), count("LowCardinality path, arrays without Nullable", "lean", q.rule))
+	q.race("a page's wide columns", q.bySQL("read last", page("plain", newest)), q.bySQL("read at once", page("plain", newest)+" SETTINGS query_plan_optimize_lazy_materialization = 0"))
+	q.race("column types", count("as they are", "plain", rule), count("LowCardinality path, arrays without Nullable", "lean", rule))
 	const ids = "(SELECT range(190, 1190))"
 	q.race("any of 1000 labels", count("arrayExists with IN", "plain", "arrayExists(x -> x IN "+q.value(ids)+", label_ids)"), count("hasAny", "plain", "hasAny(label_ids, "+q.value(ids)+")"),
 		q.bySQL("ARRAY JOIN with IN", "SELECT uniqExact(id) FROM plain FINAL ARRAY JOIN label_ids AS x"+inGroup+" AND x IN "+q.value(ids)))

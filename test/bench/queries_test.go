@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"regexp"
+	"os"
+	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -14,125 +14,132 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
-	"treeline/pkg/config"
 	pb "treeline/schemas/treeline/v1"
 	"treeline/test/gitlab"
 	"treeline/test/stack"
 )
 
-// bestIndexes let PostgreSQL answer both questions from indexes alone. sortIndex also spares it the sort.
-const (
-	bestIndexes = `
-		CREATE INDEX ON issues (namespace_id) INCLUDE (state_id, project_id, author_id, confidential, id);
-		CREATE INDEX ON issues (namespace_id, created_at DESC NULLS LAST, id DESC) INCLUDE (project_id, author_id, confidential) WHERE state_id = 1`
-	sortIndex = "CREATE INDEX ON issues (created_at DESC NULLS LAST, id DESC) INCLUDE (namespace_id, project_id, author_id, confidential) WHERE state_id = 1"
-
-	inGroup = " WHERE startsWith(traversal_path, '" + gitlab.BigGroupPath + "')"
-	newest  = " ORDER BY created_at DESC NULLS LAST, id DESC LIMIT 21"
-)
-
-// contender is one way to get an answer.
-type contender struct {
-	name string
-	run  func() error
-}
-
-// race times the contenders in turn, round after round, so that all meet the same load. It logs the medians and their ratios to the first.
-func (r *rig) race(title string, rounds int, contenders ...contender) {
-	times := make([][]float64, len(contenders))
-	for range rounds + 1 {
-		for i, c := range contenders {
-			start := time.Now()
-			r.must(c.run())
-			times[i] = append(times[i], time.Since(start).Seconds()*1000)
-		}
-	}
-	fmt.Println(title)
-	for i, c := range contenders {
-		times[i] = slices.Sorted(slices.Values(times[i][1:])) // the first round warms the caches
-		fmt.Printf("  %-48s %6.0f ms (%.0f to %.0f)  %5.2f\n", c.name, times[i][rounds/2], times[i][0], times[i][rounds-1], times[i][rounds/2]/times[0][rounds/2])
-	}
-}
-
-func (q *queries) race(title string, contenders ...contender) { q.rig.race(title, 11, contenders...) }
-
-// queries is a rig with the preset's views filled.
+// queries is a rig with the preset's views filled, by this build and by the last release.
 type queries struct {
 	*rig
-	api pb.QueryServiceClient
-	// rule is the preset's for Guest, with FINAL written out.
-	rule string
+	ours, released *preset
+	// project has about 100 issues, and id is one that Guest may see. quiet is a large group in BigGroup with no issue of the last four years.
+	project, quiet gitlab.Place
+	id             string
 }
 
-// BenchmarkQueries puts the two questions to the API, to PostgreSQL and to other forms of ClickHouse query, on
-// five times the usual rows and under live writes. It then tries other layouts of the view, and prints what the load has cost.
+// preset is a pipeline with the preset of its own binary.
+type preset struct {
+	*rig
+	title    string
+	services []*stack.Process
+	api      pb.QueryServiceClient
+}
+
+// BenchmarkQueries puts questions to the API, to PostgreSQL and to the last release, on five times the usual rows, with
+// and without writes. It prints what the first load and a move cost both builds. With BENCH_LAYOUTS it also tries other layouts of the view.
 func BenchmarkQueries(b *testing.B) {
 	q := queries{rig: newSizedRig(b, gitlab.PresetConfig, func(rows int) gitlab.Size {
 		size := gitlab.SizeFor(5 * rows)
 		size.OneIn = 7
 		return size
 	})}
-	m := q.meter()
-	services := m.launch(q.rig, "producer", "enricher", "consumer", "api")
-	q.wait(services...)
-	trials{m.stop()}.print("the preset's first load")
-	q.connect(services[3])
+	q.choosePlaces()
+	q.ours, q.released = &preset{rig: q.rig, title: "this build"}, q.releasedPreset()
+	q.released.catchUp("the first load")
+	q.released.park()
+	q.ours.catchUp("the first load")
 	q.printStorage()
-	q.exec("SET maintenance_work_mem = '1GB'; SET work_mem = '64MB'; SET random_page_cost = 1.1; SET effective_cache_size = '16GB'; SET jit = off;" + bestIndexes)
+	q.exec(gitlab.BestIndexes + ";" + gitlab.BestSettings)
 	q.settle()
 
-	q.underWrites(func() {
-		q.race("count by state", q.byAPI(gitlab.ByState), q.byPostgres("plain", gitlab.ByState, gitlab.Plain), q.byPostgres("tuned", gitlab.ByState, gitlab.Tuned),
-			q.bySQL("FINAL", "SELECT state_id, count() FROM hierarchy_issues FINAL"+inGroup+" AND "+q.rule+" GROUP BY 1"),
-			q.bySQL("FINAL, without the rule", "SELECT state_id, count() FROM hierarchy_issues FINAL"+inGroup+" GROUP BY 1"),
-			q.bySQL("argMax", "SELECT state_id, count() FROM "+byArgMax()+" AND "+q.rule+" GROUP BY 1"),
-			q.bySQL("LIMIT 1 BY", "SELECT state_id, count() FROM "+byLimit+" AND "+q.rule+" GROUP BY 1"))
-		open := " AND state_id = 1 AND " + q.rule + newest
-		q.race("page", q.byAPI(gitlab.NewestOpen), q.byPostgres("plain", gitlab.NewestOpen, gitlab.Plain), q.byPostgres("tuned", gitlab.NewestOpen, gitlab.Tuned),
-			q.bySQL("FINAL, wide columns read last", "SELECT * FROM hierarchy_issues FINAL"+inGroup+open),
-			q.bySQL("FINAL, keys in a subquery", "SELECT * FROM hierarchy_issues PREWHERE (traversal_path, id, version) IN (SELECT traversal_path, id, version FROM hierarchy_issues FINAL"+inGroup+open+")"+newest),
-			q.bySQL("FINAL, wide columns read at once", "SELECT * FROM hierarchy_issues FINAL"+inGroup+open+" SETTINGS query_plan_optimize_lazy_materialization = 0"),
-			q.bySQL("argMax, keys only", "SELECT id FROM "+byArgMax()+open), q.bySQL("LIMIT 1 BY, keys only", "SELECT id FROM "+byLimit+open))
-	})
-	q.wait(services...)
-	for _, question := range []gitlab.Question{gitlab.ByState, gitlab.NewestOpen} {
-		q.race(question.Title+", without writes", q.byAPI(question), q.byPostgres("plain", question, gitlab.Plain), q.byPostgres("tuned", question, gitlab.Tuned))
+	q.underWrites(q.besidePostgres)
+	q.ours.wait(q.ours.services...)
+	fmt.Println("WITHOUT WRITES")
+	q.besidePostgres()
+	q.besideSortIndex()
+
+	q.released.catchUp("those writes")
+	q.underWrites(q.besideRelease)
+	q.released.wait(q.released.services...)
+	q.ours.wait(q.ours.services...)
+	fmt.Println("WITHOUT WRITES")
+	q.besideRelease()
+	q.checkAnswers()
+
+	if os.Getenv("BENCH_LAYOUTS") != "" {
+		q.compareLayouts()
 	}
-	q.exec(sortIndex)
-	q.race("page, with an index on the sort alone", q.byAPI(gitlab.NewestOpen), q.byPostgres("plain", gitlab.NewestOpen, gitlab.Plain))
-	for _, question := range []gitlab.Question{gitlab.ByState, gitlab.NewestOpen} {
-		got, err := question.API(b.Context(), q.api)
-		q.must(err)
-		for _, issues := range []string{gitlab.Plain, gitlab.Tuned} {
-			if want, err := question.Postgres(b.Context(), q.postgres, issues); err != nil || len(want) == 0 || !slices.Equal(got, want) {
-				b.Fatalf("%s: the API gives %q, PostgreSQL %q, %v", question.Title, got, want, err)
-			}
-		}
-	}
-	q.printUpdates(services[:3])
-	q.stop(services...)
-	q.compareLayouts()
+	q.compareMoves()
+	q.compareSizes()
+	q.checkAnswers()
+	q.printUpdates(q.ours.services[:3])
+	q.ours.park()
 }
 
-func (q *queries) connect(api *stack.Process) {
-	address, err := api.Address(q.b.Context())
-	q.must(err)
-	q.api = pb.NewQueryServiceClient(http.DefaultClient, "http://"+address)
-	c, err := config.Load(q.config)
-	q.must(err)
-	q.rule = strings.NewReplacer("{user_id:Int64}", strconv.Itoa(gitlab.Guest), "{admin:Nullable(Bool)}", "NULL", "{external:Nullable(Bool)}", "NULL").Replace(
-		regexp.MustCompile(`FROM siphon_\w+`).ReplaceAllString(*c.Views[1].Visibility, "$0 FINAL"))
-	fmt.Println(q.value("SELECT count() FROM hierarchy_issues FINAL"+inGroup), "issues are in the group")
+func (q *queries) choosePlaces() {
+	place := func(sql string) (p gitlab.Place) {
+		var issues int
+		q.must(q.postgres.QueryRow(q.b.Context(), "SELECT id, '1/' || array_to_string(traversal_ids, '/') || '/', issues FROM namespaces JOIN ("+sql+" LIMIT 1) AS chosen (id, issues) USING (id)").
+			Scan(&p.Namespace, &p.Path, &issues))
+		fmt.Println(issues, "issues are under", p.Path)
+		return p
+	}
+	inGroup := fmt.Sprint(" FROM issues i JOIN namespaces n ON n.id = namespace_id WHERE traversal_ids[1] = ", gitlab.BigGroup)
+	place("SELECT traversal_ids[1], count(*)" + inGroup + " GROUP BY 1")
+	q.quiet = place(fmt.Sprintf("SELECT traversal_ids[2], count(*) %s GROUP BY 1 ORDER BY abs(count(*) - %d), 1", inGroup, q.rows/10))
+	q.project = place("SELECT namespace_id, count(*)" + inGroup + " AND project_id IN (SELECT id FROM projects WHERE visibility_level = 20 EXCEPT SELECT project_id FROM project_features" +
+		" WHERE issues_access_level < 20) GROUP BY 1 ORDER BY abs(count(*) - 100), 1")
+	q.id = q.pgValue(fmt.Sprint("SELECT max(id) FROM issues WHERE NOT confidential AND author_id % 100 <> 9 AND namespace_id = ", q.project.Namespace))
+	q.exec(fmt.Sprintf("UPDATE issues SET created_at = created_at - interval '4 years' WHERE namespace_id IN (SELECT id FROM namespaces WHERE traversal_ids @> '{%d}')", q.quiet.Namespace))
+	q.settle()
 }
+
+func (q *queries) releasedPreset() *preset {
+	text, err := exec.CommandContext(q.b.Context(), "git", "show", stack.Release+":schemas/gitlab.yml").Output()
+	q.must(err)
+	r := q.another("released", func(name, postgresURL, brokers, clickhouseURL, stateDir string) string {
+		addresses, _, _ := strings.Cut(gitlab.TablesConfig(name, postgresURL, brokers, clickhouseURL, stateDir), "tables:")
+		return addresses + string(text)
+	})
+	r.treeline, err = stack.BuildRelease(q.b.Context(), q.b.TempDir())
+	q.must(err)
+	return &preset{rig: r, title: "the release"}
+}
+
+// catchUp starts the services, and prints what it takes them to do what is due.
+func (p *preset) catchUp(what string) {
+	m := p.meter()
+	p.services = m.launch(p.rig, "producer", "enricher", "consumer", "api")
+	p.wait(p.services...)
+	trials{m.stop()}.print(what + ", " + p.title)
+	address, err := p.services[3].Address(p.b.Context())
+	p.must(err)
+	p.api = pb.NewQueryServiceClient(&http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}}, "http://"+address)
+	p.until("ClickHouse has done its merges", func() bool { return p.value("SELECT count() FROM system.merges WHERE elapsed > 1") == "0" })
+}
+
+func (p *preset) park() { p.stop(p.services...) }
+
+func (p *preset) ask(question gitlab.Question) contender {
+	return contender{"the API of " + p.title, func() error { _, err := question.API(p.b.Context(), p.api); return err }}
+}
+
+func (q *queries) byPostgres(form string, query gitlab.Query, conn *pgx.Conn) contender {
+	return contender{"PostgreSQL, " + form, func() error { _, err := query.Ask(q.b.Context(), conn); return err }}
+}
+
+func (q *queries) race(title string, contenders ...contender) { q.rig.race(title, 21, contenders...) }
 
 func (q *queries) underWrites(measure func()) {
+	fmt.Println("UNDER WRITES")
 	writer, err := pgx.Connect(q.b.Context(), q.servers.PostgresURL)
 	q.must(err)
 	ctx, stop := context.WithCancel(q.b.Context())
 	var load errgroup.Group
 	load.Go(func() error {
 		start := time.Now()
-		committed, err := gitlab.Write(ctx, writer, gitlab.Load{Seed: 1, Pause: 20 * time.Millisecond})
+		committed, err := gitlab.Write(ctx, writer, gitlab.Load{Seed: start.Unix(), Pause: 20 * time.Millisecond})
 		fmt.Printf("meanwhile %.0f transactions committed each second\n", float64(committed)/time.Since(start).Seconds())
 		return err
 	})
@@ -144,23 +151,14 @@ func (q *queries) underWrites(measure func()) {
 	measure()
 }
 
-func (q *queries) byAPI(question gitlab.Question) contender {
-	return contender{"the API", func() error { _, err := question.API(q.b.Context(), q.api); return err }}
-}
-
-func (q *queries) byPostgres(form string, question gitlab.Question, issues string) contender {
-	return contender{"PostgreSQL, " + form, func() error { _, err := question.Postgres(q.b.Context(), q.postgres, issues); return err }}
-}
-
-func (q *queries) bySQL(form, sql string) contender {
-	return contender{form, func() error { return q.clickHouse.Exec(q.b.Context(), sql) }}
-}
-
-const (
-	narrow  = "state_id, created_at, project_id, author_id, confidential, assignee_ids, deleted"
-	byLimit = "(SELECT id, " + narrow + " FROM hierarchy_issues" + inGroup + " ORDER BY version DESC LIMIT 1 BY id) WHERE NOT deleted"
-)
-
-func byArgMax() string {
-	return "(SELECT id, " + regexp.MustCompile(`\w+`).ReplaceAllString(narrow, "argMax($0, version) AS $0") + " FROM hierarchy_issues" + inGroup + " GROUP BY id) WHERE NOT deleted"
+func (q *queries) checkAnswers() {
+	for _, question := range append(q.mix(), gitlab.ByState(gitlab.InOrganization), gitlab.NewestOpen(q.quiet)) {
+		got, err := question.API(q.b.Context(), q.ours.api)
+		q.must(err)
+		for _, query := range []gitlab.Query{question.Plain, question.Tuned} {
+			if want, err := query.Ask(q.b.Context(), q.postgres); err != nil || len(want) == 0 || !slices.Equal(got, want) {
+				q.b.Fatalf("%s: the API gives %q, PostgreSQL %q, %v", question.Title, got, want, err)
+			}
+		}
+	}
 }

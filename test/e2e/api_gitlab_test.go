@@ -58,13 +58,15 @@ const (
 	assigneesOf = "ARRAY(SELECT user_id FROM issue_assignees WHERE issue_id = i.id)"
 )
 
-// sampleFilters pairs filters with what they mean in PostgreSQL.
-var sampleFilters = []struct {
+// sampleFilter pairs a filter with what it means in PostgreSQL.
+type sampleFilter struct {
 	column string
 	op     pb.Op
 	values []string
 	sql    string
-}{
+}
+
+var sampleFilters = []sampleFilter{
 	{"state_id", pb.Op_OP_IN, []string{"1"}, "state_id = 1"},
 	{"author_id", pb.Op_OP_NOT_IN, []string{"7001", "1"}, "author_id NOT IN (7001, 1)"},
 	{"work_item_type_id", pb.Op_OP_IN, []string{"1", "3", "4"}, "work_item_type_id IN (1, 3, 4)"},
@@ -120,7 +122,11 @@ func answersAgree(seed uint64, perViewer int) step {
 			}
 
 			order, direction := "", ""
-			for range random.IntN(3) {
+			steps := random.IntN(4)
+			if steps == 3 { // the preset's own order
+				steps, order, direction, r.OrderBy = 0, "created_at DESC NULLS LAST, ", " DESC", []*pb.Order{{Column: "created_at", Descending: true}}
+			}
+			for range steps {
 				name := []string{"created_at", "updated_at", "closed_at", "due_date", "title", "confidential", "label_ids"}[random.IntN(7)]
 				direction = []string{"", " DESC"}[random.IntN(2)]
 				r.OrderBy = append(r.OrderBy, &pb.Order{Column: name, Descending: direction != ""})
@@ -207,20 +213,8 @@ func presetAnswers(p *pipeline, perViewer int) {
 	p.configure("api: {timeout: 2m}\ntables:" + preset)
 	all(succeeds("check"), start("producer", "enricher", "consumer", "api"), wait)(p)
 
-	stopMerges := func(database string) step {
-		return func(p *pipeline) {
-			for _, table := range []string{"hierarchy_issues", "siphon_projects", "siphon_project_features", "siphon_project_authorizations", "siphon_banned_users"} {
-				p.ch("SYSTEM STOP MERGES " + database + "." + table)
-			}
-		}
-	}
-	if p.shards == nil {
-		stopMerges("{name}")(p)
-	}
-	for i := range p.shards {
-		onShard(i, stopMerges("{name}_local"))(p)
-	}
 	all(
+		stopMerges("hierarchy_issues", "hierarchy_issues__by_created_at_desc", "hierarchy_issues__counts", "siphon_project_authorizations"),
 		sql("UPDATE issues SET state_id = 3 - state_id, weight = weight + 1, title = 'Edited ' || title, confidential = NOT confidential WHERE id % 3 = 0",
 			"DELETE FROM issues WHERE id % 19 = 0", "UPDATE label_links SET label_id = label_id + 1 WHERE id % 2 = 0",
 			"INSERT INTO issue_assignees SELECT id, 7001 FROM issues WHERE id % 2 = 0"),
@@ -243,8 +237,11 @@ func presetAnswers(p *pipeline, perViewer int) {
 	p.equal("hierarchy_epics", "SELECT e.*, '{}'::bigint[] AS label_ids, "+path+" FROM epics e JOIN namespaces n ON n.id = group_id")
 	p.equal("hierarchy_vulnerabilities", "SELECT v.*, "+path+" FROM vulnerabilities v JOIN projects p ON p.id = project_id JOIN namespaces n ON n.id = project_namespace_id")
 	p.equal("hierarchy_merge_requests", `SELECT m.*, ARRAY(SELECT user_id FROM merge_request_reviewers WHERE merge_request_id = m.id) AS reviewer_ids,
-		ARRAY(SELECT DISTINCT label_id FROM label_links WHERE target_type = 'MergeRequest' AND target_id = m.id ORDER BY 1) AS label_ids, `+path+`
-		FROM merge_requests m JOIN projects p ON p.id = target_project_id JOIN namespaces n ON n.id = project_namespace_id`)
+		ARRAY(SELECT DISTINCT label_id FROM label_links WHERE target_type = 'MergeRequest' AND target_id = m.id ORDER BY 1) AS label_ids, `+path+`,
+		p.visibility_level AS project_visibility, merge_requests_access_level AS merge_requests_access, b.user_id AS banned_author_id
+		FROM merge_requests m JOIN projects p ON p.id = target_project_id JOIN namespaces n ON n.id = project_namespace_id
+		LEFT JOIN project_features f ON f.project_id = p.id LEFT JOIN banned_users b ON b.user_id = author_id`)
+	p.expect(0, "verify", "hierarchy_issues__counts: ")
 	p.equal("siphon_namespaces", "TABLE namespaces", "runners_token", "name")
 }
 

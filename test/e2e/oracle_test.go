@@ -25,19 +25,19 @@ type docKey struct {
 	id    int
 }
 
-// access is a user's grant on a home, or their place among a row's watchers.
+// access is a user's grant on a home, or their place among a row's watchers, or as its owner.
 type access struct{ user, to int }
 
 // moment is the state after one commit.
 type moment struct {
 	// ended is when the commit had returned. It is zero while that is awaited.
-	ended            time.Time
-	docs             map[docKey]doc
-	grants, watchers map[access]bool
+	ended                    time.Time
+	docs                     map[docKey]doc
+	grants, watchers, owners map[access]bool
 }
 
 func (m moment) clone() moment {
-	return moment{docs: maps.Clone(m.docs), grants: maps.Clone(m.grants), watchers: maps.Clone(m.watchers)}
+	return moment{docs: maps.Clone(m.docs), grants: maps.Clone(m.grants), watchers: maps.Clone(m.watchers), owners: maps.Clone(m.owners)}
 }
 
 // oracle is safe for concurrent use.
@@ -49,7 +49,7 @@ type oracle struct {
 }
 
 func newOracle() *oracle {
-	empty := moment{ended: time.Unix(0, 0), docs: map[docKey]doc{}, grants: map[access]bool{}, watchers: map[access]bool{}}
+	empty := moment{ended: time.Unix(0, 0), docs: map[docKey]doc{}, grants: map[access]bool{}, watchers: map[access]bool{}, owners: map[access]bool{}}
 	return &oracle{history: []moment{empty}, written: map[docKey]int{}}
 }
 
@@ -87,6 +87,14 @@ func (o *oracle) existed(table string, d doc) (int, error) {
 	return at, nil
 }
 
+// withBody completes a row whose body was not asked for.
+func (o *oracle) withBody(table string, d doc) doc {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	d.bodyRev = o.history[o.written[docKey{table, d.rev}]].docs[docKey{table, d.id}].bodyRev
+	return d
+}
+
 // checkRows holds rows that were once inserted to promise 8.
 func (o *oracle) checkRows(table string, rows []doc) error {
 	o.mu.Lock()
@@ -114,7 +122,9 @@ func (o *oracle) checkAnswer(table string, user int, asOf time.Time, rows []doc)
 		if err != nil {
 			return err
 		}
-		mayRead := func(m moment) bool { return m.grants[access{user, d.home}] || m.watchers[access{user, d.id}] }
+		mayRead := func(m moment) bool {
+			return m.grants[access{user, d.home}] || m.watchers[access{user, d.id}] || m.owners[access{user, d.id}]
+		}
 		switch {
 		case shown[d.id]:
 			return fmt.Errorf("%s shows row %d twice", table, d.id)
@@ -141,13 +151,14 @@ func visibleThroughout(moments []moment, key docKey, user int) bool {
 		return !slices.ContainsFunc(moments, func(m moment) bool { return !holds(m) })
 	}
 	watching := always(func(m moment) bool { return m.watchers[access{user, key.id}] })
+	owning := always(func(m moment) bool { return m.owners[access{user, key.id}] })
 	granted := map[int]bool{}
 	for _, home := range docHomes {
 		granted[home] = always(func(m moment) bool { return m.grants[access{user, home}] })
 	}
 	return always(func(m moment) bool {
 		d, exists := m.docs[key]
-		return exists && (!d.confidential || watching || granted[d.home])
+		return exists && (!d.confidential || watching || owning || granted[d.home])
 	})
 }
 

@@ -3,15 +3,12 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"google.golang.org/protobuf/types/known/durationpb"
-
-	pb "treeline/schemas/treeline/v1"
 )
 
 // This is the campaign's part for promises 8 and 9: confidential rows, users who lose access for good, and viewers whom the oracle checks.
@@ -23,10 +20,12 @@ const (
 		ALTER TABLE docs ALTER body SET STORAGE EXTERNAL;
 		CREATE TABLE grants (id serial PRIMARY KEY, user_id int, home int);
 		CREATE TABLE watchers (doc int, user_id int, PRIMARY KEY (doc, user_id));
+		CREATE TABLE owners (doc int PRIMARY KEY, user_id int);
 		CREATE TABLE filler (id serial PRIMARY KEY);`
-	secretsTables = "{name: docs, columns: [id, rev, home, confidential, body, weight]}, {name: notes}, {name: grants}, {name: watchers}, {name: filler}"
+	secretsTables = "{name: docs, columns: [id, rev, home, confidential, body, weight]}, {name: notes}, {name: grants}, {name: watchers}, {name: owners}, {name: filler}"
 	secretsView   = `namespace: home, arrays: {watcher_ids: {table: watchers, parent: doc, value: user_id}},
-       visibility: "NOT confidential OR has(watcher_ids, {user:Int32}) OR home IN (SELECT home FROM siphon_grants WHERE user_id = {user:Int32})"`
+       lookups: {owner: {table: owners, from: id, value: user_id}}, orders: [rev desc], counts: {by: [id, rev, home], sum: [weight]}`
+	secretsRule = "has(watcher_ids, {user:Int32}) OR owner = {user:Int32} OR home IN (SELECT home FROM siphon_grants WHERE user_id = {user:Int32})"
 	// maxDocBytes is the campaign's max_row_bytes.
 	maxDocBytes = 500_000
 	docIDs      = 12
@@ -118,24 +117,22 @@ func (a *author) mend(m moment) string {
 	return a.write(m, key, m.docs[key], "''")
 }
 
-// replaceUser takes all access from the oldest user, and gives a new one a home and some rows.
+// replaceUser takes all access from the oldest user, and gives a new one a home, some rows to watch, and one to own, which another may lose.
 func (a *author) replaceUser(m moment) string {
 	user := int(a.users.Add(1))
-	for _, rights := range []map[access]bool{m.grants, m.watchers} {
-		for right := range rights {
-			if right.user == user-usersAtOnce {
-				delete(rights, right)
-			}
-		}
+	for _, rights := range []map[access]bool{m.grants, m.watchers, m.owners} {
+		maps.DeleteFunc(rights, func(right access, _ bool) bool { return right.user == user-usersAtOnce })
 	}
-	home, first := docHomes[a.IntN(2)], 1+a.IntN(docIDs-3)
-	m.grants[access{user, home}] = true
+	home, first, owned := docHomes[a.IntN(2)], 1+a.IntN(docIDs-3), 1+a.IntN(docIDs)
+	maps.DeleteFunc(m.owners, func(right access, _ bool) bool { return right.to == owned })
+	m.grants[access{user, home}], m.owners[access{user, owned}] = true, true
 	for id := first; id <= first+3; id++ {
 		m.watchers[access{user, id}] = true
 	}
 	return fmt.Sprintf(`DELETE FROM grants WHERE user_id = %[1]d; DELETE FROM watchers WHERE user_id = %[1]d;
+		DELETE FROM owners WHERE user_id = %[1]d OR doc = %[5]d; INSERT INTO owners VALUES (%[5]d, %[2]d);
 		INSERT INTO grants (user_id, home) VALUES (%[2]d, %[3]d); INSERT INTO watchers SELECT i, %[2]d FROM generate_series(%[4]d, %[4]d + 3) i`,
-		user-usersAtOnce, user, home, first)
+		user-usersAtOnce, user, home, first, owned)
 }
 
 // widen takes the next step of a migration as Rails makes it.
@@ -176,48 +173,10 @@ func (c *campaign) keepSecrets(stop context.Context) error {
 	return session.close()
 }
 
-// view polls as a stranger, as users with access, and as those who have just lost it. It may get no answer, but never a wrong one.
-func (c *campaign) view() func(context.Context) error {
-	api, random := c.grpc(), rand.New(rand.NewPCG(c.random.Uint64(), 0))
-	return func(stop context.Context) error {
-		for ; stop.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			table, user := docTables[random.IntN(2)], max(int(c.author.users.Load())-random.IntN(3*usersAtOnce), 0)
-			request := &pb.ListRequest{View: "shown_" + table, Path: "1/", Viewer: map[string]string{"user": strconv.Itoa(user)}, MaxStaleness: durationpb.New(time.Hour)}
-			brief, cancel := context.WithTimeout(c.Context(), 2*time.Second)
-			page, err := api.List(brief, request)
-			if cancel(); err != nil {
-				continue
-			}
-			c.answers++
-			if err := c.judge(table, user, page); err != nil {
-				return fmt.Errorf("%w\nat %s, in the answer %.3000s", err, time.Now().UTC().Format(time.RFC3339Nano), page)
-			}
-		}
-		return nil
-	}
-}
-
-func (c *campaign) judge(table string, user int, page *pb.ListResponse) error {
-	var rows []doc
-	for _, row := range page.Rows {
-		columns := map[string]string{"weight": "absent"}
-		for name, value := range row.AsMap() {
-			columns[name] = fmt.Sprintf("%.20v", value)
-		}
-		delete(row.Fields, "body") // for the message
-		d, err := parseDoc(columns)
-		if err != nil {
-			return err
-		}
-		rows = append(rows, d)
-	}
-	return c.author.oracle.checkAnswer(table, user, page.AsOf.AsTime(), rows)
-}
-
 // auditedColumns leaves out the one that migrations replace.
 func auditedColumns(table string) []string {
 	columns := []string{"id", "rev", "home", "confidential", "body"}
-	if strings.HasSuffix(table, "notes") {
+	if strings.Contains(table, "notes") {
 		columns = append(columns, "twice")
 	}
 	if strings.HasPrefix(table, "shown_") {
@@ -229,14 +188,16 @@ func auditedColumns(table string) []string {
 func (c *campaign) auditSecrets() {
 	for _, table := range docTables {
 		c.audit("siphon_"+table, strings.Join(auditedColumns("siphon_"+table), ", ")+", _siphon_deleted AS deleted")
-		c.audit("shown_"+table, strings.Join(auditedColumns("shown_"+table), ", ")+", deleted")
+		for _, shown := range []string{"shown_" + table, "shown_" + table + "__by_rev_desc"} {
+			c.audit(shown, strings.Join(auditedColumns(shown), ", ")+", deleted")
+		}
 	}
 }
 
 // checkSecrets holds every row that was inserted to promise 8, also those that no viewer happened to see.
 func (c *campaign) checkSecrets() {
 	for _, table := range docTables {
-		for _, audited := range []string{"siphon_" + table, "shown_" + table} {
+		for _, audited := range []string{"siphon_" + table, "shown_" + table, "shown_" + table + "__by_rev_desc"} {
 			names := auditedColumns(audited)
 			rows, err := c.clickhouse.Query(c.Context(), c.expand("SELECT DISTINCT arrayMap(text -> left(assumeNotNull(text), 20), [toString("+
 				strings.Join(names, "), toString(")+")]) FROM {name}.audit_"+audited+" WHERE NOT deleted"))

@@ -30,7 +30,8 @@ const (
 	soakSchema = `
 		CREATE TABLE namespaces (id int PRIMARY KEY, parent int); INSERT INTO namespaces VALUES (1, NULL), (10, 1), (20, 1), (100, 10);
 		CREATE TABLE t (id int PRIMARY KEY, token text DEFAULT '` + secret + `', home int DEFAULT 100); INSERT INTO t VALUES (0);
-		CREATE TABLE ticks (id serial PRIMARY KEY, home int, twice int GENERATED ALWAYS AS (2 * id) STORED); INSERT INTO ticks SELECT generate_series(-2000, -1), 100;
+		CREATE TABLE ticks (id serial PRIMARY KEY, home int, twice int GENERATED ALWAYS AS (2 * id) STORED, lasting bool DEFAULT false);
+		INSERT INTO ticks (id, home, lasting) SELECT generate_series(-2000, -1), 100, true;
 		CREATE TABLE links (id serial PRIMARY KEY, tick int, label int);` + secretsSchema
 	soakSettings = `
 tables: [{name: t, exclude: [token]}, {name: namespaces}, {name: ticks}, {name: links}, ` + secretsTables + `]
@@ -39,11 +40,13 @@ hierarchy:
   parent: parent
   views:
     - {name: items, table: t, namespace: home}
-    - {name: ticked, table: ticks, namespace: home, arrays: {labels: {table: links, parent: tick, value: label}}}
-    - {name: shown_docs, table: docs, ` + secretsView + `}
-    - {name: shown_notes, table: notes, ` + secretsView + `}`
+    - {name: ticked, table: ticks, namespace: home, arrays: {labels: {table: links, parent: tick, value: label}}, orders: [lasting desc], counts: {by: [lasting]}}
+    - {name: shown_docs, table: docs, ` + secretsView + `, restricted: {when: confidential, visibility: "` + secretsRule + `"}}
+    - {name: shown_notes, table: notes, ` + secretsView + `, visibility: "NOT confidential OR ` + secretsRule + `"}`
 	faultsPerRound = 5
 )
+
+var soakShortcuts = []string{"ticked__counts", "ticked__by_lasting_desc", "shown_docs__counts", "shown_docs__by_rev_desc", "shown_notes__counts", "shown_notes__by_rev_desc"}
 
 // campaign is one seed's run.
 type campaign struct {
@@ -100,7 +103,13 @@ func TestSoak(t *testing.T) {
 			if c.answers == 0 {
 				t.Fatal("the viewers never got an answer")
 			}
-			t.Logf("no violation in %d faults and %d answers; Kafka left %d transactions without markers", faults, c.answers, strings.Count(c.logs(), "without its markers"))
+			var fromShortcuts []int
+			for _, table := range soakShortcuts {
+				if fromShortcuts = append(fromShortcuts, c.answersFrom(table)); slices.Contains(fromShortcuts, 0) {
+					t.Fatalf("no answer came from %s", table)
+				}
+			}
+			t.Logf("no violation in %d faults and %d answers; the shortcuts were read %v times; Kafka left %d transactions without markers", faults, c.answers, fromShortcuts, strings.Count(c.logs(), "without its markers"))
 		})
 	}
 }
@@ -224,20 +233,28 @@ func (c *campaign) work(stop context.Context) error {
 	}
 }
 
-// read counts the lasting rows, in SQL and through the API. Promise 3: it may get no answer, but never a wrong one.
+// read counts the lasting rows in the view and its shortcuts, in SQL and through the API. Promise 3: it may get no answer, but never a wrong one.
 func (c *campaign) read() func(context.Context) error {
 	api := c.grpc()
-	request := &pb.CountRequest{View: "ticked", NamespaceId: "100", Filters: []*pb.Filter{{Column: "id", Op: pb.Op_OP_LT, Values: []string{"0"}}}}
+	const lasting = " FINAL WHERE startsWith(traversal_path, '1/') AND lasting"
+	queries := []string{"count() FROM {name}.ticked", "count() FROM {name}.ticked__by_lasting_desc", "toUInt64(sum(_treeline_count)) FROM {name}.ticked__counts"}
+	filters := []*pb.Filter{{Column: "id", Op: pb.Op_OP_LT, Values: []string{"0"}}, {Column: "lasting", Op: pb.Op_OP_IN, Values: []string{"true"}}}
+	newest := &pb.ListRequest{View: "ticked", NamespaceId: "100", OrderBy: []*pb.Order{{Column: "lasting", Descending: true}}, Columns: []string{"id"}, Limit: 100}
 	return func(stop context.Context) error {
 		answered := false
-		for ; stop.Err() == nil; time.Sleep(100 * time.Millisecond) {
+		for turn := 0; stop.Err() == nil; turn++ {
 			var count uint64
-			err := c.clickhouse.QueryRow(c.Context(), c.expand("SELECT count() FROM {name}.ticked FINAL WHERE startsWith(traversal_path, '1/') AND id < 0")).Scan(&count)
-			got, apiErr := api.Count(c.Context(), request)
+			query, filter := queries[turn%len(queries)], filters[turn%len(filters)]
+			err := c.clickhouse.QueryRow(c.Context(), c.expand("SELECT "+query+lasting)).Scan(&count)
+			got, apiErr := api.Count(c.Context(), &pb.CountRequest{View: "ticked", NamespaceId: "100", Filters: []*pb.Filter{filter}})
 			if err == nil && count != 2000 || apiErr == nil && got.Count != 2000 {
-				return fmt.Errorf("of 2000 moving rows a reader counted %d (answered: %t), and the API %v", count, err == nil, got)
+				return fmt.Errorf("of 2000 moving rows, %s gave %d (answered: %t), and the API %v for %v", query, count, err == nil, got, filter)
+			}
+			if page, err := api.List(c.Context(), newest); err == nil && (len(page.Rows) != 100 || page.Rows[99].Fields["id"].GetStringValue() != "-100") {
+				return fmt.Errorf("the page of moving rows is %v", page)
 			}
 			answered = answered || err == nil && apiErr == nil
+			time.Sleep(100 * time.Millisecond)
 		}
 		if !answered {
 			return errors.New("the readers got no answer in a whole round")
@@ -255,10 +272,15 @@ func (c *campaign) check() {
 	const path = "CASE home WHEN 100 THEN '1/' || (SELECT parent FROM namespaces WHERE id = 100) || '/100/' ELSE '1/20/' END AS traversal_path"
 	all(withoutSecret, tables("ticks", "links", "namespaces", "notes", "grants", "watchers"))(c.pipeline)
 	for table, columns := range map[string]string{"docs": "id, rev, home, confidential, body, weight", "notes": "*"} {
-		c.equal("shown_"+table, "SELECT "+columns+", ARRAY(SELECT user_id FROM watchers WHERE doc = id ORDER BY 1) AS watcher_ids, "+path+" FROM "+table)
+		rows := "SELECT " + columns + ", ARRAY(SELECT user_id FROM watchers WHERE doc = id ORDER BY 1) AS watcher_ids, (SELECT user_id FROM owners WHERE doc = id) AS owner, " + path + " FROM " + table
+		c.equal("shown_"+table, rows)
+		c.equal("shown_"+table+"__by_rev_desc", rows)
 	}
 	c.equal("items", "SELECT *, "+path+" FROM t", c.secretColumns()...)
-	c.equal("ticked", "SELECT t.*, coalesce(labels, '{}') AS labels, "+path+" FROM ticks t LEFT JOIN (SELECT tick, array_agg(DISTINCT label) AS labels FROM links GROUP BY 1) l ON tick = t.id")
+	ticks := "SELECT t.*, coalesce(labels, '{}') AS labels, " + path + " FROM ticks t LEFT JOIN (SELECT tick, array_agg(DISTINCT label) AS labels FROM links GROUP BY 1) l ON tick = t.id"
+	c.equal("ticked", ticks)
+	c.equal("ticked__by_lasting_desc", ticks)
+	c.equal("ticked__counts", "SELECT traversal_path, lasting, count(*) AS _treeline_count FROM ("+ticks+") t GROUP BY 1, 2")
 
 	// Promise 2.
 	audit := c.chValue("SELECT concat(" + c.pgValue("SELECT count(*) FROM ticks WHERE id > 0") + " - uniqExact(id), ' missing, ', count() - uniqExact(id), ' repeated') FROM {name}.audit_siphon_ticks")
