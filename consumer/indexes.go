@@ -67,3 +67,23 @@ func (s *sink) addIndexes(ctx context.Context) error {
 	}
 	return err
 }
+
+// addKeyProjection is for a view that was made without one. It leaves the existing rows to the background.
+func (s *sink) addKeyProjection(ctx context.Context) error {
+	projection := s.layout.keyProjection()
+	if projection == "" {
+		return nil
+	}
+	var present uint64
+	if err := s.db.QueryRow(ctx, fmt.Sprintf("SELECT count() FROM system.tables WHERE database = %s AND name = %s AND position(create_table_query, 'PROJECTION %s') > 0",
+		warehouse.Literal(s.db.Database), warehouse.Literal(s.table.Name), keyProjectionName)).Scan(&present); err != nil || present > 0 {
+		return err
+	}
+	if err := s.alterUnfenced(ctx, "MODIFY SETTING "+projectionSettings); err != nil {
+		return err
+	}
+	if err := s.alter(ctx, "ADD PROJECTION "+keyProjectionName+" "+projection); err != nil {
+		return err
+	}
+	return s.alterUnfenced(ctx, "MATERIALIZE PROJECTION "+keyProjectionName+" SETTINGS mutations_sync = 0")
+}

@@ -122,6 +122,15 @@ func (l layout) create(name string, t warehouse.Table, on storage, existing map[
 		settings += ", index_granularity = 512, min_compress_block_size = 8192"
 		indexed = 64
 	}
+	if l.key[0] == shortcut.Grain { // a small namespace has a few rows in each part
+		settings += ", index_granularity = 1024"
+		indexed = 64
+	}
+	definitions := l.definitions(existing)
+	if projection := l.keyProjection(); projection != "" {
+		definitions += ", PROJECTION " + keyProjectionName + " " + projection
+		settings += ", " + projectionSettings
+	}
 	if on.replicated {
 		settings += ", replicated_deduplication_window = 1000, replicated_deduplication_window_seconds = 604800"
 	}
@@ -130,7 +139,20 @@ func (l layout) create(name string, t warehouse.Table, on storage, existing map[
 	}
 	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY %[10]d)
 		ENGINE = %[5]s(%[4]s, %[6]s) ORDER BY (%s) SETTINGS %s COMMENT %s`,
-		name, t.UUID, l.definitions(existing), l.version, engine(on.replicated), l.deleted, quoteAll(l.key), settings, t.SQL(), indexed)
+		name, t.UUID, definitions, l.version, engine(on.replicated), l.deleted, quoteAll(l.key), settings, t.SQL(), indexed)
+}
+
+const (
+	keyProjectionName  = "_by_key"
+	projectionSettings = "deduplicate_merge_projection_mode = 'rebuild', lightweight_mutation_projection_mode = 'rebuild'"
+)
+
+// keyProjection returns the index by which the API finds a row's paths, or "" for a table that needs none.
+func (l layout) keyProjection() string {
+	if !l.target.View || l.key[0] != column.ViewPath {
+		return ""
+	}
+	return "(SELECT " + quoteAll(l.key) + " ORDER BY (" + quoteAll(l.key[1:]) + "))"
 }
 
 func (l layout) definitions(existing map[string]field) string {

@@ -46,6 +46,9 @@ func (s *sink) reconcileFrom(ctx context.Context, existing map[string]field) err
 	if err := s.addIndexes(ctx); err != nil {
 		return err
 	}
+	if err := s.addKeyProjection(ctx); err != nil {
+		return err
+	}
 	if err := s.distribute(ctx); err != nil {
 		return err
 	}

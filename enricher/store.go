@@ -8,6 +8,7 @@ import (
 	"iter"
 	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -25,15 +26,11 @@ type store struct {
 	db    *pebble.DB
 	batch *pebble.Batch
 	err   error
-	// last holds, for the lanes that have been read, a key that none of the lane's exceeds. Looking up a new row then costs nothing.
-	last map[lane][]byte
-	// readers has an entry for each lane that was read since its last write, and from the second read on an iterator.
-	// That finds a key just after the one before in a fraction of the time.
-	readers map[lane]*pebble.Iterator
+	lanes map[lane]*laneState
 }
 
-// lane is the first two bytes of a key: its kind and, for a row, its partition.
-type lane [2]byte
+// lane is the first three bytes of a key. Its keys are of one kind and, for rows and links, of one partition, so they mostly come in order.
+type lane [3]byte
 
 func laneOf(key []byte) (l lane) {
 	copy(l[:], key)
@@ -42,7 +39,18 @@ func laneOf(key []byte) (l lane) {
 
 // end returns the first key after the lane. No key starts with 0xff.
 func (l lane) end() []byte {
-	return binary.BigEndian.AppendUint16(nil, binary.BigEndian.Uint16(l[:])+1)
+	return binary.BigEndian.AppendUint32(nil, binary.BigEndian.Uint32([]byte{0, l[0], l[1], l[2]})+1)[1:]
+}
+
+// laneState speeds up the reading of a lane. All of it can be lost.
+type laneState struct {
+	// last, once known, is a key that none of the lane's exceeds. Looking up a new row then costs nothing.
+	last      []byte
+	lastKnown bool
+	// An iterator finds a key just after the one before in a fraction of the time, but sees no later write.
+	// The getter is opened at the second Get after a write. The scanner is left over from a Scan.
+	getter, scanner *pebble.Iterator
+	gets, writes    int
 }
 
 // memTableBytes is less for a shortcut, whose entries are small.
@@ -64,7 +72,7 @@ func newCache(targets map[string]config.Target) *pebble.Cache {
 
 // openStore takes the first of dir, dir.1, ... that no other process holds, as one that hangs still does.
 func openStore(dir string, memTable int64, cache *pebble.Cache, log *slog.Logger) (*store, error) {
-	s := &store{dir: dir, last: map[lane][]byte{}, readers: map[lane]*pebble.Iterator{}}
+	s := &store{dir: dir, lanes: map[lane]*laneState{}}
 	for n := 1; s.lock == nil; n++ {
 		err := os.MkdirAll(s.dir, 0o700)
 		if err == nil {
@@ -82,6 +90,8 @@ func openStore(dir string, memTable int64, cache *pebble.Cache, log *slog.Logger
 		MemTableSize: uint64(memTable),
 		Cache:        cache,
 		Logger:       pebbleLog{log},
+		// The indexes are written all over, so each compaction rewrites them whole. These make it rarer.
+		L0CompactionThreshold: 12, L0StopWritesThreshold: 36,
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	// Rows are read one at a time from all over, so a read should inflate no block and search one index.
@@ -109,12 +119,32 @@ func (s *store) check(err error) {
 	}
 }
 
+func (s *store) lane(l lane) *laneState {
+	if s.lanes[l] == nil {
+		s.lanes[l] = new(laneState)
+	}
+	return s.lanes[l]
+}
+
+func (s *store) iterator(from, to []byte) *pebble.Iterator {
+	it, err := s.batch.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	s.check(err)
+	return it
+}
+
 func (s *store) Get(key []byte) []byte {
 	if l := laneOf(key); len(key) > len(l) {
-		if bytes.Compare(key, s.lastOf(l)) > 0 {
+		state := s.lane(l)
+		if !state.lastKnown {
+			state.last, state.lastKnown = s.lastOf(l), true
+		}
+		if bytes.Compare(key, state.last) > 0 {
 			return nil
 		}
-		if it := s.reader(l); it != nil {
+		if state.gets++; state.gets == 2 {
+			state.getter = s.iterator(slices.Clone(l[:]), l.end())
+		}
+		if it := state.getter; it != nil {
 			if it.SeekPrefixGE(key) { // the prefix is the whole key. SeekGE would walk over any tombstones that follow.
 				return bytes.Clone(it.Value())
 			}
@@ -133,64 +163,52 @@ func (s *store) Get(key []byte) []byte {
 	return bytes.Clone(value)
 }
 
-func (s *store) reader(l lane) *pebble.Iterator {
-	it, read := s.readers[l]
+func (s *store) lastOf(l lane) (last []byte) {
+	it := s.iterator(l[:], l.end())
 	if it == nil {
-		if read {
-			var err error
-			it, err = s.batch.NewIter(&pebble.IterOptions{LowerBound: l[:], UpperBound: l.end()})
-			s.check(err)
-		}
-		s.readers[l] = it
+		return nil
 	}
-	return it
-}
-
-func (s *store) closeReader(l lane) {
-	if it := s.readers[l]; it != nil {
-		s.check(it.Close())
+	if it.Last() {
+		last = bytes.Clone(it.Key())
 	}
-	delete(s.readers, l)
-}
-
-func (s *store) closeReaders() {
-	for l := range s.readers {
-		s.closeReader(l)
-	}
-}
-
-func (s *store) lastOf(l lane) []byte {
-	last, known := s.last[l]
-	if !known {
-		it, err := s.batch.NewIter(&pebble.IterOptions{LowerBound: l[:], UpperBound: l.end()})
-		if s.check(err); err != nil {
-			return nil
-		}
-		if it.Last() {
-			last = bytes.Clone(it.Key())
-		}
-		s.check(it.Close())
-		s.last[l] = last
-	}
+	s.check(it.Close())
 	return last
 }
 
-func (s *store) Set(key, value []byte) {
-	if last, known := s.last[laneOf(key)]; known && bytes.Compare(key, last) > 0 {
-		s.last[laneOf(key)] = append(last[:0], key...)
+// outdate drops a lane's iterators.
+func (s *store) outdate(state *laneState) {
+	for _, it := range [...]*pebble.Iterator{state.getter, state.scanner} {
+		if it != nil {
+			s.check(it.Close())
+		}
 	}
-	s.closeReader(laneOf(key))
+	state.getter, state.scanner, state.gets = nil, nil, 0
+	state.writes++
+}
+
+func (s *store) outdateAll() {
+	for _, state := range s.lanes {
+		s.outdate(state)
+	}
+}
+
+func (s *store) Set(key, value []byte) {
+	state := s.lane(laneOf(key))
+	if state.lastKnown && bytes.Compare(key, state.last) > 0 {
+		state.last = append(state.last[:0], key...)
+	}
+	s.outdate(state)
 	s.check(s.batch.Set(key, value, nil))
 }
 
 func (s *store) Delete(key []byte) {
-	s.closeReader(laneOf(key))
+	s.outdate(s.lane(laneOf(key)))
 	s.check(s.batch.Delete(key, nil))
 }
 
-// Clear deletes lane by lane. One range over all would be cut into a file for each of the 65,536.
+// Clear deletes lane by lane. One range over all would be cut into a file for each possible lane.
 func (s *store) Clear() {
-	s.closeReaders()
+	s.outdateAll()
 	it, err := s.batch.NewIter(nil)
 	if s.check(err); err != nil {
 		return
@@ -203,19 +221,32 @@ func (s *store) Clear() {
 
 func (s *store) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		it, err := s.batch.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
-		if s.check(err); err != nil {
+		// Only a scan within one lane can tell that its iterator is current.
+		state := new(laneState)
+		l := laneOf(from)
+		inLane := len(from) > len(l) && l == laneOf(to)
+		if inLane {
+			state = s.lane(l)
+		}
+		it, writes := state.scanner, state.writes
+		if state.scanner = nil; it != nil {
+			it.SetBounds(from, to)
+		} else if it = s.iterator(from, to); it == nil {
 			return
 		}
-		for ok := it.First(); ok && yield(it.Key(), it.Value()); ok = it.Next() {
+		for ok := it.SeekGE(from); ok && yield(it.Key(), it.Value()); ok = it.Next() {
 		}
-		s.check(it.Close())
+		if s.check(it.Error()); inLane && state.writes == writes && state.scanner == nil {
+			state.scanner = it
+		} else {
+			s.check(it.Close())
+		}
 	}
 }
 
 // apply makes the batch part of the store, atomically.
 func (s *store) apply() error {
-	if s.closeReaders(); s.err == nil {
+	if s.outdateAll(); s.err == nil {
 		s.check(s.batch.Commit(pebble.NoSync))
 		s.check(s.batch.Close())
 		s.batch = s.db.NewIndexedBatch()
@@ -225,7 +256,7 @@ func (s *store) apply() error {
 
 // close drops the batch, and writes out what was applied so that the next start has little to restore.
 func (s *store) close() error {
-	s.closeReaders()
+	s.outdateAll()
 	return errors.Join(s.batch.Close(), s.db.Flush(), s.db.Close(), s.lock.Close())
 }
 

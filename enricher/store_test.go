@@ -26,9 +26,9 @@ func TestStoreIsAMapThatForgetsWhatWasNotApplied(t *testing.T) {
 	defer func() { _ = s.close() }()
 	model, applied := map[string]string{}, map[string]string{}
 	randomKey := func() []byte {
-		key := make([]byte, 1+random.IntN(3))
+		key := make([]byte, 1+random.IntN(5))
 		for i := range key {
-			key[i] = []byte{0, 'a', 0xfe, 0xff}[random.IntN(min(3+i, 4))]
+			key[i] = []byte{0, 0xfe, 0xff, 'a'}[random.IntN([]int{2, 1, 3, 4, 4}[i])]
 		}
 		return key
 	}
@@ -58,6 +58,18 @@ func TestStoreIsAMapThatForgetsWhatWasNotApplied(t *testing.T) {
 		if err != nil || !slices.Equal(keys, slices.Sorted(maps.Keys(model))) {
 			t.Fatalf("step %d: the keys are %q (%v); want %q", step, keys, err, model)
 		}
+		from := randomKey()
+		to := append(slices.Clone(from), 0xff)
+		var within []string
+		for k := range s.Scan(from, to) {
+			if within = append(within, string(k)); random.IntN(20) == 0 { // a scan does not see this, and the next one does
+				model[string(k)+"\x00"] = "meanwhile"
+				s.Set([]byte(string(k)+"\x00"), []byte("meanwhile"))
+			}
+		}
+		if want := slices.DeleteFunc(keys, func(k string) bool { return k < string(from) || k >= string(to) }); !slices.Equal(within, want) {
+			t.Fatalf("step %d: the keys from %q are %q; want %q", step, from, within, want)
+		}
 		for _, k := range [][]byte{key, randomKey(), randomKey(), randomKey()} {
 			if got := string(s.Get(k)); got != model[string(k)] {
 				t.Fatalf("step %d: %q is %q; want %q", step, k, got, model)
@@ -78,7 +90,7 @@ func TestStoreAvoidsADirectoryInUse(t *testing.T) {
 func TestAnAbsentKeyCostsNoWalkOverTombstones(t *testing.T) {
 	s := mustOpen(t, t.TempDir())
 	defer func() { _ = s.close() }()
-	key := func(i int) []byte { return fmt.Appendf(nil, "aa%04d", i) }
+	key := func(i int) []byte { return fmt.Appendf(nil, "aa_%04d", i) }
 	s.Set(key(9999), []byte{1})
 	for i := range 1000 {
 		s.Delete(key(i))
@@ -86,7 +98,7 @@ func TestAnAbsentKeyCostsNoWalkOverTombstones(t *testing.T) {
 	if s.Get(key(0)) != nil || s.Get(key(1)) != nil {
 		t.Error("a deleted key has a value")
 	}
-	if steps := s.readers[laneOf(key(0))].Stats().ForwardStepCount[pebble.InternalIterCall]; steps > 2 {
+	if steps := s.lane(laneOf(key(0))).getter.Stats().ForwardStepCount[pebble.InternalIterCall]; steps > 2 {
 		t.Errorf("the lookup took %d steps", steps)
 	}
 }

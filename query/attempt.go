@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -64,8 +65,9 @@ type attempt struct {
 	viewer  parameters
 	asked   place
 	demand  demand
-	// state is of the latest try.
-	state *state
+	// state is of the latest try, and source the table that has answered it.
+	state  *state
+	source string
 }
 
 func (a *attempt) try(ctx context.Context) (err error) {
@@ -89,12 +91,40 @@ func (a *attempt) query(ctx context.Context) error {
 	if err := a.admit(ctx, a.rule, a.viewer); err != nil {
 		return err
 	}
+	if guess, likely := a.asked.guess(); likely {
+		return a.askWhileLocating(ctx, guess)
+	}
 	where, err := a.locate(ctx)
 	if err != nil {
 		return err
 	}
+	return a.ask(ctx, where)
+}
+
+// askWhileLocating keeps the answer about a place that it has guessed, if the guess turns out right.
+func (a *attempt) askWhileLocating(ctx context.Context, guess place) error {
+	var where place
+	var locating errgroup.Group
+	locator := *a
+	locating.Go(func() (err error) {
+		where, err = locator.locate(ctx)
+		return err
+	})
+	answered := a.ask(ctx, guess)
+	if err := locating.Wait(); err != nil {
+		return err
+	}
+	if guess.changed = where.changed; guess == where && (answered != nil || where.changed <= a.state.passed(a.source)) {
+		return answered
+	}
+	a.state = locator.state
+	return a.ask(ctx, where)
+}
+
+func (a *attempt) ask(ctx context.Context, where place) error {
 	found, err := a.askShortcuts(ctx, where)
 	if errors.Is(err, errDetour) {
+		a.source = a.request.GetView()
 		found, err = a.askView(ctx, where)
 	}
 	if err == nil && !found && where.isPrefix() {

@@ -27,7 +27,11 @@ func (c *counting) route(_ context.Context, a *attempt, s *selection, candidate 
 		measures = append(measures, shortcut.SumOf(summed))
 	}
 	return &route{counts.Layout, func(ctx context.Context) (bool, error) {
-		return c.ask(ctx, a, s, t, t.statement(measures, s.from(candidate.Name, t.join, shortcut.Grain+" = "+strconv.Itoa(grain))))
+		sql := t.statement(measures, s.from(candidate.Name, t.join, shortcut.Grain+" = "+strconv.Itoa(grain)))
+		if s.place.namespace != "" {
+			sql += forFewRows
+		}
+		return c.ask(ctx, a, s, t, sql)
 	}}, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,16 +25,14 @@ type state struct {
 	asOf time.Time
 }
 
-// add takes in a later reading of further tables.
-func (s *state) add(later *state) {
-	for name, t := range later.tables {
-		if _, known := s.tables[name]; !known {
-			s.tables[name] = t
-		}
-	}
+// with returns the state with a later reading of further tables.
+func (s *state) with(later *state) *state {
+	both := &state{tables: maps.Clone(later.tables), all: s.all, asOf: s.asOf}
+	maps.Copy(both.tables, s.tables)
 	if later.asOf.Before(s.asOf) {
-		s.asOf = later.asOf
+		both.asOf = later.asOf
 	}
+	return both
 }
 
 // passed returns the version up to which a table has all its rows.
@@ -43,9 +42,10 @@ func (s *state) passed(name string) event.Version {
 
 // progressCache shares a reading of the ledger among requests. An old one only understates asOf.
 type progressCache struct {
-	db   *warehouse.DB
-	mu   sync.Mutex
-	last *reading
+	db *warehouse.DB
+	mu sync.Mutex
+	// last may be under way. previous is the one before it.
+	last, previous *reading
 }
 
 type reading struct {
@@ -57,22 +57,25 @@ type reading struct {
 }
 
 const (
-	// A reading serves for cacheFor, unless a request waits for a later one.
-	cacheFor  = 50 * time.Millisecond
-	pollEvery = 25 * time.Millisecond
+	// A reading serves for cacheFor, unless a request waits for a later one. The next begins after refreshAfter, so that steady requests wait for none.
+	cacheFor, refreshAfter = 500 * time.Millisecond, 150 * time.Millisecond
+	pollEvery              = 25 * time.Millisecond
 )
 
 func (c *progressCache) read(ctx context.Context, maxAge time.Duration) (*reading, error) {
 	c.mu.Lock()
-	if c.last == nil || time.Since(c.last.began) > maxAge && c.last.finished() {
+	if c.last == nil || time.Since(c.last.began) > min(maxAge, refreshAfter) && c.last.finished() {
 		r := &reading{began: time.Now(), done: make(chan struct{}), marks: map[string]markHistory{}}
 		if c.last != nil {
 			maps.Copy(r.marks, c.last.marks)
 		}
-		c.last = r
+		c.previous, c.last = c.last, r
 		go r.take(context.WithoutCancel(ctx), c.db) // on its own, since the request that began it may leave before the others
 	}
 	r := c.last
+	if p := c.previous; !r.finished() && p != nil && p.err == nil && time.Since(p.began) < maxAge {
+		r = p
+	}
 	c.mu.Unlock()
 	select {
 	case <-r.done:
@@ -163,7 +166,7 @@ var errReplaced = refuse(connect.CodeUnavailable, "a table was replaced or alter
 
 // confirm fails unless the tables are still those whose marks were read. One that was dropped fills again from nothing.
 func (c *progressCache) confirm(ctx context.Context, s *state) error {
-	identities, err := c.db.ReadIdentities(ctx)
+	identities, err := c.db.ReadIdentities(ctx, slices.Collect(maps.Keys(s.tables)))
 	if err != nil {
 		return err
 	}

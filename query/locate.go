@@ -64,12 +64,12 @@ func (a *attempt) locateID(ctx context.Context) (place, error) {
 }
 
 func (a *attempt) locatePath(ctx context.Context) (place, error) {
-	last := a.asked.lastSegment()
-	p, err := a.lookUp(ctx, view.Unescaper.Replace(last))
+	guess, _ := a.asked.guess()
+	p, err := a.lookUp(ctx, guess.namespace)
 	if err != nil && connect.CodeOf(err) != connect.CodeInvalidArgument {
 		return p, err
 	}
-	if p.path == a.asked.path && p.segment == "/"+last+"/" {
+	if p.path == guess.path && p.segment == guess.segment {
 		return p, nil
 	}
 	// Traversal ids need not end with their namespace's own id.
@@ -105,7 +105,7 @@ func (a *attempt) lookUp(ctx context.Context, namespace string) (place, error) {
 		return place{}, invalid("namespaceId is no %s; correct it", typeName(id.Type))
 	}
 	key, keyType := comparand(id.Type, "id")
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT [[%s], [toString(id)], [toString(toUnixTimestamp64Micro(%s))]]::Array(Array(Nullable(String))) FROM %s WHERE %s = %s",
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT [[%s], [toString(id)], [toString(toUnixTimestamp64Micro(%s))]]::Array(Array(Nullable(String))) FROM %s WHERE %s = %s"+forFewRows,
 		column.ViewPath, column.ViewVersion, config.PathsView, key, values.one(typeName(keyType), text)), values)
 	if err != nil || len(rows) == 0 {
 		return place{}, err
@@ -127,6 +127,9 @@ func (a *attempt) findPath(ctx context.Context, condition func(parameters) strin
 	return err
 }
 
+// amongNewest ends a statement about recent versions, of which there are mostly none.
+const amongNewest = " SETTINGS final = 0, use_skip_indexes_on_data_read = 0, max_threads = 1"
+
 // hasLeft reports whether rows of a located namespace have begun to move before its path has. Each
 // leaves a tombstone here and a row elsewhere, which are both newer than what the paths have passed.
 func (a *attempt) hasLeft(ctx context.Context, p place) (bool, error) {
@@ -135,7 +138,7 @@ func (a *attempt) hasLeft(ctx context.Context, p place) (bool, error) {
 	}
 	values, anywhere := parameters{}, p
 	anywhere.moving = true
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s HAVING countIf(%[6]s AND %[7]s) > 0 AND countIf(NOT %[6]s) > 0 SETTINGS final = 0",
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s HAVING countIf(%[6]s AND %[7]s) > 0 AND countIf(NOT %[6]s) > 0"+amongNewest,
 		noCells, warehouse.Quote(a.request.GetView()), column.ViewVersion, a.state.passed(config.PathsView), anywhere.condition(values), p.condition(values), column.ViewDeleted), values)
 	return len(rows) > 0, err
 }
@@ -147,7 +150,7 @@ func (a *attempt) hasStrayed(ctx context.Context, table string, p place) (bool, 
 	}
 	values, anywhere := parameters{}, p
 	anywhere.moving = true
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s AND NOT %s LIMIT 1 SETTINGS final = 0",
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s AND NOT %s LIMIT 1"+amongNewest,
 		noCells, warehouse.Quote(table), column.ViewVersion, a.state.passed(config.PathsView), anywhere.condition(values), p.condition(values)), values)
 	return len(rows) > 0, err
 }

@@ -38,22 +38,24 @@ func (s sizes) budget(limit int) int64 {
 	return budget
 }
 
-func (a *attempt) sizesOf(ctx context.Context, path, root string) (sizes, error) {
-	key := a.request.GetView() + " " + path
-	if known, found := a.sizes.get(key); found {
-		return known, nil
+// sizeOf returns about how many rows the view has under a path. The primary index has most of the answer.
+func (a *attempt) sizeOf(ctx context.Context, path string) (int64, error) {
+	if size, known := a.knownSize(path); known {
+		return size, nil
 	}
 	values := parameters{}
-	count := func(path string) string { // the primary index has most of the answer
-		return cellOf(column.Type{}, fmt.Sprintf("(SELECT count() FROM %s WHERE startsWith(%s, %s))", warehouse.Quote(a.request.GetView()), column.ViewPath, values.one("String", path)))
-	}
-	rows, err := a.read(ctx, "SELECT ["+count(path)+", "+count(root)+"] SETTINGS final = 0", values)
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT [%s] FROM %s WHERE %s SETTINGS final = 0",
+		cellOf(column.Type{}, "count()"), warehouse.Quote(a.request.GetView()), place{path: path}.condition(values)), values)
 	if err != nil {
-		return sizes{}, err
+		return 0, err
 	}
-	s := sizes{rows[0][0].integer(), rows[0][1].integer()}
-	a.sizes.put(key, s)
-	return s, nil
+	size := rows[0][0].integer()
+	a.sizes.put(a.request.GetView()+" "+path, size)
+	return size, nil
+}
+
+func (a *attempt) knownSize(path string) (size int64, known bool) {
+	return a.sizes.get(a.request.GetView() + " " + path)
 }
 
 func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate config.Shortcut) (*route, error) {
@@ -68,10 +70,16 @@ func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate
 	if _, inVain := a.detours.get(request); inVain || root == nil || !sortable {
 		return nil, nil
 	}
-	size, err := a.sizesOf(ctx, s.place.path, string(root))
-	budget := size.budget(p.limit + 1)
-	if err != nil || budget == 0 {
+	var size sizes
+	if size.place, err = a.sizeOf(ctx, s.place.path); err != nil {
 		return nil, err
+	}
+	if size.root, err = a.sizeOf(ctx, string(root)); err != nil {
+		return nil, err
+	}
+	budget := size.budget(p.limit + 1)
+	if budget == 0 {
+		return nil, nil
 	}
 	return &route{order.Layout, func(ctx context.Context) (bool, error) {
 		above, below := order.Range([]byte(s.place.path), last)
@@ -94,8 +102,8 @@ func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate
 func (s *selection) inOrder(p *page, table string, above, below []byte, budget int64) string {
 	wanted := "toBool(ifNull(" + s.place.condition(s.parameters) + " AND " + strings.Join(s.conditions, " AND ") + ", false))"
 	bound := func(key []byte) string { return "unhex(" + s.parameters.one("String", hex.EncodeToString(key)) + ")" }
-	return fmt.Sprintf(`SELECT [%s, %s] FROM %s WHERE %[4]s > %[5]s AND %[4]s < %[6]s AND (rowNumberInAllBlocks() >= %[7]d OR %[8]s) ORDER BY %[4]s LIMIT %[9]d
-		SETTINGS max_threads = 1, max_block_size = 512, split_parts_ranges_into_intersecting_and_non_intersecting_final = 0`,
+	return fmt.Sprintf(`SELECT [%s, %s] FROM %s WHERE %[4]s > %[5]s AND %[4]s < %[6]s AND (rowNumberInAllBlocks() >= %[7]d OR %[8]s) ORDER BY %[4]s LIMIT %[9]d`+
+		forFewRows+", max_threads = 1, max_block_size = 512",
 		p.cells(), cellOf(column.Type{}, wanted), s.source(table), shortcut.SortKey, bound(above), bound(below), budget, wanted, p.limit+1)
 }
 

@@ -38,7 +38,11 @@ func (l *listing) askView(ctx context.Context, a *attempt, s *selection) (bool, 
 		after = append(after, s.after(p.terms, p.last))
 	}
 	// ClickHouse finds the page's rows by the narrow columns first, and reads the others for those rows alone.
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT [%s]%s ORDER BY %s LIMIT %d", p.cells(), s.from(s.view, "", after...), strings.Join(order, ", "), p.limit+1), s.parameters)
+	sql := fmt.Sprintf("SELECT [%s]%s ORDER BY %s LIMIT %d", p.cells(), s.from(s.view, "", after...), strings.Join(order, ", "), p.limit+1)
+	if size, known := a.knownSize(s.place.path); known && size < fewRows {
+		sql += forFewRows
+	}
+	rows, err := a.read(ctx, sql, s.parameters)
 	l.response = p.response(rows)
 	return len(rows) > 0, err
 }

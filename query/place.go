@@ -51,6 +51,12 @@ func (p place) isPrefix() bool {
 	return p.prefixed && p.namespace == "" && strings.Count(p.path, "/") == 1 && !p.isNowhere()
 }
 
+// guess returns what locate most likely makes of a path: the namespace at its end, at rest.
+func (p place) guess() (guess place, likely bool) {
+	last := p.lastSegment()
+	return place{path: p.path, namespace: view.Unescaper.Replace(last), segment: "/" + last + "/", prefixed: p.prefixed}, p.path != "" && !p.isPrefix() && !p.isNowhere()
+}
+
 // lastSegment returns the end of the path, without slashes.
 func (p place) lastSegment() string {
 	path := strings.TrimSuffix(p.path, "/")

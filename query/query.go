@@ -22,7 +22,7 @@ type Service struct {
 	rules      map[string]*rule // by view; nil for one without
 	progress   progressCache
 	// sizes and detours only steer the choice of a shortcut. No answer is kept.
-	sizes   memo[sizes]
+	sizes   memo[int64]
 	detours memo[struct{}]
 }
 

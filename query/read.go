@@ -44,6 +44,11 @@ func (s *Service) settings() clickhouse.Settings {
 	return settings
 }
 
+const fewRows = 50_000
+
+// forFewRows ends a statement that reads about fewRows or less, which is too little to gain by dividing the work of FINAL.
+const forFewRows = " SETTINGS split_parts_ranges_into_intersecting_and_non_intersecting_final = 0, split_intersecting_parts_ranges_into_layers_final = 0"
+
 // noCells is the column of a statement that only asks whether there is a row.
 const noCells = "[]::Array(Array(Nullable(String)))"
 

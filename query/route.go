@@ -81,6 +81,6 @@ func (a *attempt) follow(ctx context.Context, name string, r *route, where place
 	} else if left {
 		return false, errDetour
 	}
-	a.state.add(fresh)
+	a.state, a.source = a.state.with(fresh), name
 	return found, nil
 }

@@ -68,7 +68,7 @@ func (g *getting) askView(ctx context.Context, a *attempt, s *selection) (bool, 
 		return false, err
 	}
 	paths := fmt.Sprintf("%[1]s IN (SELECT %[1]s FROM %s WHERE %s SETTINGS final = 0)", column.ViewPath, warehouse.Quote(s.view), key)
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT [%s]%s LIMIT 1", strings.Join(rowCells(columns), ", "), s.from(s.view, "", key, paths)), s.parameters)
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT [%s]%s LIMIT 1"+forFewRows, strings.Join(rowCells(columns), ", "), s.from(s.view, "", key, paths)), s.parameters)
 	if g.row = nil; len(rows) > 0 {
 		g.row = presentRow(columns, rows[0])
 	}

@@ -87,7 +87,7 @@ func (a *attempt) replica(ctx context.Context, name config.TableName, wanted con
 	if err != nil {
 		return replica{}, err
 	}
-	a.state.add(fresh)
+	a.state = a.state.with(fresh)
 	shards, err := a.db.Shards(ctx)
 	if err != nil {
 		return replica{}, err

@@ -94,15 +94,15 @@ func ProgressOf(name string, shards []Shard, states []*State) Progress {
 
 func (t Table) identity() string { return t.UUID + string(t.Columns) }
 
-// ReadIdentities returns each table's Identity, for less than ReadProgress costs.
-func (db *DB) ReadIdentities(ctx context.Context) (map[string]string, error) {
+// ReadIdentities returns the Identity of each named table, for less than ReadProgress costs.
+func (db *DB) ReadIdentities(ctx context.Context, names []string) (map[string]string, error) {
 	shards, err := db.Shards(ctx)
 	if err != nil {
 		return nil, err
 	}
 	identities := map[string]string{}
 	for _, s := range shards {
-		tables, err := s.ReadTables(ctx)
+		tables, err := s.ReadTables(ctx, names...)
 		if err != nil {
 			return nil, err
 		}

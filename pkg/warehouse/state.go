@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"treeline/pkg/column"
 	"treeline/pkg/event"
@@ -100,8 +101,16 @@ func (s *State) FilledFromAnother(table Table, topicID string) bool {
 	return len(s.entries[table.UUID]) > 0 && s.entries[table.UUID][topicID] == nil
 }
 
-// ReadTables reads the tables alone, by name.
-func (db *DB) ReadTables(ctx context.Context) (map[string]Table, error) {
+// ReadTables reads the tables alone, by name: the given ones, or else all.
+func (db *DB) ReadTables(ctx context.Context, names ...string) (map[string]Table, error) {
+	wanted := "database = " + Literal(db.Database)
+	if len(names) > 0 {
+		var literals []string
+		for _, name := range names {
+			literals = append(literals, Literal(name))
+		}
+		wanted += " AND name IN (" + strings.Join(literals, ", ") + ")"
+	}
 	var tables []struct {
 		Name    string `ch:"name"`
 		UUID    string `ch:"id"`
@@ -109,7 +118,7 @@ func (db *DB) ReadTables(ctx context.Context) (map[string]Table, error) {
 	}
 	// An Overlay database, such as the default one of clickhouse local, shows its tables' UUIDs only in their paths.
 	const id = "if(notEmpty(uuid), toString(uuid), substring(data_paths[1], -37, 36))"
-	if err := db.Select(ctx, &tables, "SELECT name, "+id+" AS id, comment FROM system.tables WHERE database = "+Literal(db.Database)); err != nil {
+	if err := db.Select(ctx, &tables, "SELECT name, "+id+" AS id, comment FROM system.tables WHERE "+wanted); err != nil {
 		return nil, db.Explain(err)
 	}
 	byName := map[string]Table{}

@@ -13,10 +13,13 @@ import (
 
 const clients = 16
 
-// mix is what a crowd asks, each question as often as the others.
-func (q *queries) mix() []gitlab.Question {
+func (q *queries) project(n int) gitlab.Place { return q.projects[n%len(q.projects)] }
+func (q *queries) id(n int) string            { return q.ids[n%len(q.ids)] }
+
+// mix is what the nth of a crowd asks, each question as often as the others.
+func (q *queries) mix(n int) []gitlab.Question {
 	return []gitlab.Question{
-		gitlab.ByState(gitlab.InBigGroup), gitlab.NewestOpen(gitlab.InBigGroup), gitlab.ByState(q.project), gitlab.NewestOpen(q.project), gitlab.ByID(q.id),
+		gitlab.ByState(gitlab.InBigGroup), gitlab.NewestOpen(gitlab.InBigGroup), gitlab.ByState(q.project(n)), gitlab.NewestOpen(q.project(n)), gitlab.ByID(q.id(n)),
 	}
 }
 
@@ -36,7 +39,7 @@ func (q *queries) besidePostgres() {
 		defer func() { _ = conn.Close(context.Background()) }()
 		_, err = conn.Exec(q.b.Context(), gitlab.BestSettings)
 		q.must(err)
-		for _, question := range q.mix() {
+		for _, question := range q.mix(i) {
 			ofAPI[i], ofPostgres[i] = append(ofAPI[i], q.ours.ask(question)), append(ofPostgres[i], q.byPostgres("tuned", question.Tuned, conn))
 		}
 	}
@@ -58,15 +61,17 @@ func (q *queries) besideSortIndex() {
 	q.exec("DROP INDEX by_sort")
 }
 
-// besideRelease has the questions that should have become faster, and those that no shortcut helps.
-func (q *queries) besideRelease() {
-	both := func(title string, question gitlab.Question) {
-		q.race(title, q.ours.ask(question), q.released.ask(question), q.byPostgres("tuned", question.Tuned, q.postgres))
+// besideRelease has the questions that should have become faster, and those that no shortcut helps. It starts at one of the projects.
+func (q *queries) besideRelease(first int) {
+	both := func(title string, nth func(n int) gitlab.Question) {
+		q.race(title, varying(func(n int) contender { return q.ours.ask(nth(n)) }), varying(func(n int) contender { return q.released.ask(nth(n)) }),
+			varying(func(n int) contender { return q.byPostgres("tuned", nth(n).Tuned, q.postgres) }))
 	}
-	both("the issues by state in a project", gitlab.ByState(q.project))
-	both("the page of a project", gitlab.NewestOpen(q.project))
-	both("the page of a quiet group", gitlab.NewestOpen(q.quiet))
-	q.race("one issue by its id", q.ours.ask(gitlab.ByID(q.id)), q.released.ask(gitlab.ListedByID(q.id)))
+	both("the issues by state in a project", func(n int) gitlab.Question { return gitlab.ByState(q.project(first + n)) })
+	both("the page of a project", func(n int) gitlab.Question { return gitlab.NewestOpen(q.project(first + n)) })
+	both("the page of a quiet group", func(int) gitlab.Question { return gitlab.NewestOpen(q.quiet) })
+	q.race("one issue by its id", varying(func(n int) contender { return q.ours.ask(gitlab.ByID(q.id(n))) }),
+		varying(func(n int) contender { return q.released.ask(gitlab.ListedByID(q.id(n))) }))
 
 	newest := func(limit int32, filters ...*pb.Filter) *pb.ListRequest {
 		return &pb.ListRequest{
@@ -74,14 +79,13 @@ func (q *queries) besideRelease() {
 			OrderBy: []*pb.Order{{Column: "created_at", Descending: true}}, Limit: limit, Filters: filters,
 		}
 	}
-	// Each request has another author, or the API would remember that its order was of no use.
+	list := func(p *preset, r *pb.ListRequest) contender {
+		return contender{"the API of " + p.title, func() error { _, err := p.api.List(q.b.Context(), r); return err }}
+	}
 	rare := func(p *preset) contender {
-		author := 4000
-		return contender{"the API of " + p.title, func() error {
-			author++
-			_, err := p.api.List(q.b.Context(), newest(20, &pb.Filter{Column: "author_id", Op: pb.Op_OP_IN, Values: []string{fmt.Sprint(author)}}))
-			return err
-		}}
+		return varying(func(n int) contender {
+			return list(p, newest(20, &pb.Filter{Column: "author_id", Op: pb.Op_OP_IN, Values: []string{fmt.Sprint(4000 + first + n)}}))
+		})
 	}
 	q.race("a page with a rare filter", rare(q.ours), rare(q.released))
 
@@ -93,10 +97,7 @@ func (q *queries) besideRelease() {
 		deep.Cursor = page.NextCursor
 	}
 	deep.Limit, deep.Columns = 20, nil
-	page := func(p *preset) contender {
-		return contender{"the API of " + p.title, func() error { _, err := p.api.List(q.b.Context(), deep); return err }}
-	}
-	q.race("the page after 10,000 issues", page(q.ours), page(q.released))
+	q.race("the page after 10,000 issues", list(q.ours, deep), list(q.released, deep))
 }
 
 // grow moves root groups into BigGroup, the largest first, until it has gained so many issues.

@@ -23,9 +23,11 @@ import (
 type queries struct {
 	*rig
 	ours, released *preset
-	// project has about 100 issues, and id is one that Guest may see. quiet is a large group in BigGroup with no issue of the last four years.
-	project, quiet gitlab.Place
-	id             string
+	// Each of projects has about 100 issues, and each of ids is one that Guest may see.
+	projects []gitlab.Place
+	ids      []string
+	// quiet is a large group in BigGroup with no issue of the last four years.
+	quiet gitlab.Place
 }
 
 // preset is a pipeline with the preset of its own binary.
@@ -60,11 +62,11 @@ func BenchmarkQueries(b *testing.B) {
 	q.besideSortIndex()
 
 	q.released.catchUp("those writes")
-	q.underWrites(q.besideRelease)
+	q.underWrites(func() { q.besideRelease(clients) })
 	q.released.wait(q.released.services...)
 	q.ours.wait(q.ours.services...)
 	fmt.Println("WITHOUT WRITES")
-	q.besideRelease()
+	q.besideRelease(4 * clients)
 	q.checkAnswers()
 
 	if os.Getenv("BENCH_LAYOUTS") != "" {
@@ -78,19 +80,20 @@ func BenchmarkQueries(b *testing.B) {
 }
 
 func (q *queries) choosePlaces() {
-	place := func(sql string) (p gitlab.Place) {
-		var issues int
-		q.must(q.postgres.QueryRow(q.b.Context(), "SELECT id, '1/' || array_to_string(traversal_ids, '/') || '/', issues FROM namespaces JOIN ("+sql+" LIMIT 1) AS chosen (id, issues) USING (id)").
-			Scan(&p.Namespace, &p.Path, &issues))
-		fmt.Println(issues, "issues are under", p.Path)
-		return p
+	places := func(sql string, n int) []gitlab.Place {
+		rows, _ := q.postgres.Query(q.b.Context(), "SELECT id, '1/' || array_to_string(traversal_ids, '/') || '/' FROM namespaces JOIN ("+sql+" LIMIT $1) AS chosen (id) USING (id)", n)
+		found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[gitlab.Place]) // it reports the query's error
+		q.must(err)
+		return found
 	}
-	inGroup := fmt.Sprint(" FROM issues i JOIN namespaces n ON n.id = namespace_id WHERE traversal_ids[1] = ", gitlab.BigGroup)
-	place("SELECT traversal_ids[1], count(*)" + inGroup + " GROUP BY 1")
-	q.quiet = place(fmt.Sprintf("SELECT traversal_ids[2], count(*) %s GROUP BY 1 ORDER BY abs(count(*) - %d), 1", inGroup, q.rows/10))
-	q.project = place("SELECT namespace_id, count(*)" + inGroup + " AND project_id IN (SELECT id FROM projects WHERE visibility_level = 20 EXCEPT SELECT project_id FROM project_features" +
-		" WHERE issues_access_level < 20) GROUP BY 1 ORDER BY abs(count(*) - 100), 1")
-	q.id = q.pgValue(fmt.Sprint("SELECT max(id) FROM issues WHERE NOT confidential AND author_id % 100 <> 9 AND namespace_id = ", q.project.Namespace))
+	issues := fmt.Sprint(" FROM issues i JOIN namespaces n ON n.id = namespace_id WHERE traversal_ids[1] = ", gitlab.BigGroup)
+	q.quiet = places(fmt.Sprintf("SELECT traversal_ids[2] %s GROUP BY 1 ORDER BY abs(count(*) - %d), 1", issues, q.rows/10), 1)[0]
+	q.projects = places("SELECT namespace_id"+issues+" AND project_id IN (SELECT id FROM projects WHERE visibility_level = 20 EXCEPT SELECT project_id FROM project_features"+
+		" WHERE issues_access_level < 20) GROUP BY 1 ORDER BY abs(count(*) - 100), 1", 200)
+	for _, p := range q.projects {
+		q.ids = append(q.ids, q.pgValue(fmt.Sprint("SELECT max(id) FROM issues WHERE NOT confidential AND author_id % 100 <> 9 AND namespace_id = ", p.Namespace)))
+	}
+	fmt.Println(q.pgValue("SELECT count(*)"+issues), "issues are in the big group, and", q.pgValue(fmt.Sprint("SELECT count(*)", issues, " AND traversal_ids[2] = ", q.quiet.Namespace)), "in the quiet one")
 	q.exec(fmt.Sprintf("UPDATE issues SET created_at = created_at - interval '4 years' WHERE namespace_id IN (SELECT id FROM namespaces WHERE traversal_ids @> '{%d}')", q.quiet.Namespace))
 	q.settle()
 }
@@ -131,6 +134,12 @@ func (q *queries) byPostgres(form string, query gitlab.Query, conn *pgx.Conn) co
 
 func (q *queries) race(title string, contenders ...contender) { q.rig.race(title, 21, contenders...) }
 
+// varying is another contender in each round, so that the API knows nothing of its place or its filter yet.
+func varying(nth func(n int) contender) contender {
+	n := 0
+	return contender{nth(0).name, func() error { n++; return nth(n).run() }}
+}
+
 func (q *queries) underWrites(measure func()) {
 	fmt.Println("UNDER WRITES")
 	writer, err := pgx.Connect(q.b.Context(), q.servers.PostgresURL)
@@ -152,7 +161,7 @@ func (q *queries) underWrites(measure func()) {
 }
 
 func (q *queries) checkAnswers() {
-	for _, question := range append(q.mix(), gitlab.ByState(gitlab.InOrganization), gitlab.NewestOpen(q.quiet)) {
+	for _, question := range append(q.mix(0), gitlab.ByState(gitlab.InOrganization), gitlab.NewestOpen(q.quiet)) {
 		got, err := question.API(q.b.Context(), q.ours.api)
 		q.must(err)
 		for _, query := range []gitlab.Query{question.Plain, question.Tuned} {
