@@ -22,12 +22,12 @@ func (c *counting) route(_ context.Context, a *attempt, s *selection, candidate 
 	if !covered {
 		return nil, nil
 	}
-	measures := []string{shortcut.Count}
+	var sums []summand
 	for _, summed := range t.sums {
-		measures = append(measures, shortcut.SumOf(summed))
+		sums = append(sums, summand{shortcut.SumOf(summed), isStandIn(column.Column{Name: shortcut.SumOf(summed)})})
 	}
 	return &route{counts.Layout, func(ctx context.Context) (bool, error) {
-		sql := t.statement(measures, s.from(candidate.Name, t.join, shortcut.Grain+" = "+strconv.Itoa(grain)))
+		sql := t.statement(shortcut.Count, sums, s.from(candidate.Name, t.join, shortcut.Grain+" = "+strconv.Itoa(grain)))
 		if s.place.namespace != "" {
 			sql += forFewRows
 		}

@@ -68,7 +68,9 @@ func (g *getting) askView(ctx context.Context, a *attempt, s *selection) (bool, 
 		return false, err
 	}
 	paths := fmt.Sprintf("%[1]s IN (SELECT %[1]s FROM %s WHERE %s SETTINGS final = 0)", column.ViewPath, warehouse.Quote(s.view), key)
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT [%s]%s LIMIT 1"+forFewRows, strings.Join(rowCells(columns), ", "), s.from(s.view, "", key, paths)), s.parameters)
+	// The key is the same in all versions of a row, so it may apply before FINAL.
+	from := s.from(s.view, " PREWHERE "+key, paths)
+	rows, err := a.read(ctx, "SELECT ["+strings.Join(rowCells(columns), ", ")+"]"+from+" LIMIT 1"+forFewRows, s.parameters)
 	if g.row = nil; len(rows) > 0 {
 		g.row = presentRow(columns, rows[0])
 	}

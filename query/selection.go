@@ -76,13 +76,13 @@ func (s *selection) source(table string) string {
 	return warehouse.Quote(table) + " AS " + warehouse.Quote(s.view)
 }
 
-// from returns the FROM and WHERE clauses.
-func (s *selection) from(table, join string, more ...string) string {
+// from returns the FROM and WHERE clauses, with another between them.
+func (s *selection) from(table, between string, more ...string) string {
 	place := " WHERE " + s.place.condition(s.parameters) + " AND "
 	if s.place.moving {
 		place = " PREWHERE " + s.place.condition(s.parameters) + " WHERE " // the index cannot narrow it
 	}
-	return " FROM " + s.source(table) + join + place + strings.Join(slices.Concat(s.conditions, more), " AND ")
+	return " FROM " + s.source(table) + between + place + strings.Join(slices.Concat(s.conditions, more), " AND ")
 }
 
 func (s *selection) column(name string) (column.Column, error) {

@@ -28,12 +28,12 @@ func (c *counting) askView(ctx context.Context, a *attempt, s *selection) (bool,
 	if err != nil {
 		return false, err
 	}
-	measures := []string{"1"}
+	var sums []summand
 	for _, summed := range t.sums {
 		sum, _ := shortcut.SumType(summed) // tally has checked it
-		measures = append(measures, fmt.Sprintf("ifNull(%s, 0)::%s", warehouse.Quote(summed.Name), sum.ClickHouse(false)))
+		sums = append(sums, summand{fmt.Sprintf("ifNull(%s, 0)::%s", warehouse.Quote(summed.Name), sum.ClickHouse(false)), isStandIn(summed)})
 	}
-	return c.ask(ctx, a, s, t, t.statement(measures, s.from(s.view, t.join)))
+	return c.ask(ctx, a, s, t, t.statement("1", sums, s.from(s.view, t.join)))
 }
 
 func (c *counting) ask(ctx context.Context, a *attempt, s *selection, t *tally, sql string) (bool, error) {
@@ -107,19 +107,24 @@ func (s *selection) tally(r *pb.CountRequest, maxGroups int) (t *tally, err erro
 	return t, nil
 }
 
-// statement takes the SQL for what a row adds to the count, and to each sum. Each row of the result has, for each of those measures,
+// summand has the SQL for what a row adds to a sum, and for whether that is a stand-in.
+type summand struct{ value, standIn string }
+
+// statement takes the SQL for what a row adds to the count. Each row of the result has, for the count and for each sum,
 // the group's total and its share of the whole; then, for each sum, whether it has met a stand-in; then the keys.
-func (t *tally) statement(measures []string, from string) string {
-	var values []string
-	for _, m := range measures {
-		share := "sum(" + m + ")"
+func (t *tally) statement(count string, sums []summand, from string) string {
+	totals := func(value string) []string {
 		if t.join != "" {
-			share = "sumIf(" + m + ", " + element + "_place <= 1)"
+			return []string{"sum(" + value + ")", "sumIf(" + value + ", " + element + "_place <= 1)"}
 		}
-		values = append(values, "sum("+m+")", share)
+		return []string{"sum(" + value + ")", "sum(" + value + ")"}
 	}
-	for _, c := range t.sums {
-		values = append(values, "max("+isStandIn(c)+")")
+	values := totals(count)
+	for _, s := range sums {
+		values = append(values, totals(s.value)...)
+	}
+	for _, s := range sums {
+		values = append(values, "max("+s.standIn+")")
 	}
 	var cells []string
 	for _, sql := range append(values, t.keys...) {
@@ -149,12 +154,13 @@ func (t *tally) response(rows [][]cell) (*pb.CountResponse, error) {
 			if standIns[i].integer() != 0 {
 				return nil, refuse(connect.CodeFailedPrecondition, "%s has a value that ClickHouse cannot hold, such as NaN, so its sum would be wrong; leave those rows out with a filter on it", c.Name)
 			}
+			sum, isNumber := new(big.Rat).SetString(sums[2*i].text())
 			share, ok := new(big.Rat).SetString(sums[2*i+1].text())
-			if !ok {
+			if !isNumber || !ok {
 				return nil, refuse(connect.CodeInternal, "ClickHouse gave no number for the sum of %s", c.Name)
 			}
 			totals[i].Add(&totals[i], share)
-			g.Sums[c.Name] = sums[2*i].text()
+			g.Sums[c.Name] = sum.FloatString(c.Type.Scale)
 		}
 		if t.keys != nil {
 			t.name(g, keys)

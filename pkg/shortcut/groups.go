@@ -129,7 +129,7 @@ func (t *Tally) AddFields(fields []byte) {
 }
 
 // AppendRow appends a group's row, or its tombstone if the count is 0. The row starts with its record's key, which has the given length.
-// A stand-in is named as inexact, without its text.
+// A stand-in, and a sum that has met one, is named as inexact, without a text.
 func (c *Counts) AppendRow(dst []byte, g Group, t *Tally) (row []byte, keyLength int, inexact event.Inexact) {
 	grain, r := int(g[0]), avro.NewReader(g[1:])
 	values, standIns, month := avro.NewReader(r.Bytes()), avro.NewReader(r.Bytes()), r.Rest()
@@ -151,7 +151,12 @@ func (c *Counts) AppendRow(dst []byte, g Group, t *Tally) (row []byte, keyLength
 	}
 	for len(standIns.Rest()) > 0 {
 		id := int(standIns.Long())
-		inexact = inexact.Add(c.view[slices.IndexFunc(c.view, func(c column.Column) bool { return c.ID == id })].Name, nil)
+		standIn := c.view[slices.IndexFunc(c.view, func(c column.Column) bool { return c.ID == id })]
+		for _, own := range c.Columns {
+			if own.Name == standIn.Name || own.Name == SumOf(standIn) {
+				inexact = inexact.Add(own.Name, nil)
+			}
+		}
 	}
 	return t.Append(row), keyLength, inexact
 }

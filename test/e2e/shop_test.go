@@ -206,13 +206,13 @@ func (s *shopper) count() {
 // get asks for a row that may be hidden, deleted or absent.
 func (s *shopper) get() {
 	id := strconv.Itoa(s.IntN(5500))
-	want := s.source("SELECT format('%s %s %s', traversal_path, customer, total) FROM (" + invoices + ") i WHERE id = " + id + " AND " + shopRule)
+	want := s.source("SELECT format('%s %s %s', traversal_path, customer, units) FROM (" + invoices + ") i WHERE id = " + id + " AND " + shopRule)
 	answer, err := s.api.Get(s.Context(), &pb.GetRequest{View: "fast", Key: map[string]string{"id": id}, Viewer: s.viewer()})
 	var got []string
 	if connect.CodeOf(err) != connect.CodeNotFound {
 		s.must(err)
 		text := func(column string) string { return answer.Row.Fields[column].GetStringValue() }
-		got = []string{text("traversal_path") + " " + text("customer") + " " + text("total")}
+		got = []string{text("traversal_path") + " " + text("customer") + " " + text("units")}
 	}
 	if !slices.Equal(got, want) {
 		s.Fatalf("user %d gets row %s as %q, want %q", s.user, id, got, want)

@@ -26,7 +26,7 @@ func stopMerges(tables ...string) step {
 // answersFrom counts the API's statements that have read a table for a page or a count.
 func (p *pipeline) answersFrom(table string) int {
 	p.ch("SYSTEM FLUSH LOGS")
-	n, err := strconv.Atoi(p.chValue("SELECT count() FROM system.query_log WHERE type = 'QueryFinish' AND current_database = '{name}' AND query LIKE '%FROM `" + table + "` AS %'"))
+	n, err := strconv.Atoi(p.chValue("SELECT count() FROM system.query_log WHERE type = 'QueryFinish' AND current_database = '{name}' AND position(query, 'FROM " + table + " AS ') > 0"))
 	p.must(err)
 	return n
 }
@@ -142,7 +142,7 @@ func TestShortcuts(t *testing.T) {
 			func(p *pipeline) {
 				p.until("status names both", func() bool {
 					printed, code := p.command("status")
-					return code == 1 && strings.Count(printed, "refusal") >= 2
+					return code == 1 && strings.Count(printed, "VIOLATED_CONSTRAINT") >= 2
 				})
 			},
 			pause(3*time.Second), likePlain,
@@ -153,7 +153,7 @@ func TestShortcuts(t *testing.T) {
 		shopScenario("verify, replay and snapshot",
 			succeeds("verify", "fast: 5000 rows, equal", byMade+": 5000 rows, equal", shopCounts+": 5000 rows, equal"),
 			damage(byMade, "title"), lose(shopCounts, "traversal_path = '2/' AND state = 1"),
-			fails("verify fast", byMade+": 5000 rows, 6 differ", shopCounts+": 5000 rows, 1 differ", `path "2/"`),
+			fails("verify fast", byMade+": 5000 rows, 7 differ", shopCounts+": 5000 rows, 1 differ", `path "2/"`),
 			succeeds("verify --repair"), equalShop,
 			plant("fast", "'wrong' AS customer", "id = 5"), fails("verify fast", "id=5: differs in customer"), succeeds("verify --repair"), equalShop,
 			damage(byMade, "title"), watching(inOrder, "5000", succeeds("replay fast")), equalShop,
@@ -187,7 +187,8 @@ func TestShortcuts(t *testing.T) {
 				replies("Get", `{"view": "fast", "key": {"id": "-1"}, "viewer": {"user": "1"}}`, hidden, "not_found")(p)
 			},
 			sql("UPDATE t SET total = 'NaN', made = 'infinity' WHERE id = 1"), wait,
-			replies("Count", invoicesByKind, "failed_precondition", "NaN"),
+			using([]string{shopCounts}, replies("Count", invoicesByKind, "failed_precondition", "NaN")),
+			replies("Count", strings.Replace(invoicesByKind, "fast", "plain", 1), "failed_precondition", "NaN"),
 			replies("List", newestInvoices, `"made":"infinity"`), sql("DELETE FROM t WHERE id = 1"), fastAgain,
 		),
 	})
