@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -45,7 +46,7 @@ func (a Admin) Check(ctx context.Context) error {
 			report.WriteString(system.name + ": " + fault.Error() + "\n")
 		}
 	}
-	if _, err := fmt.Fprint(a.Out, report.String(), note, advice); err != nil || count == 0 {
+	if _, err := fmt.Fprint(a.Out, report.String(), note, a.noteFormerShortcuts(ctx), advice); err != nil || count == 0 {
 		return err
 	}
 	return fmt.Errorf("faults found: %d", count)
@@ -251,4 +252,26 @@ func (a Admin) checkShard(ctx context.Context, shard warehouse.Shard, configured
 		}
 	}
 	return faults
+}
+
+// noteFormerShortcuts names the orders and counts that have left the configuration. They keep their rows, also those that are deleted later.
+func (a Admin) noteFormerShortcuts(ctx context.Context) (note string) {
+	db, err := warehouse.Open(a.Config)
+	if err != nil {
+		return "" // checkClickHouse says why
+	}
+	defer db.Close()
+	shards, err := db.Shards(ctx)
+	if err != nil {
+		return ""
+	}
+	tables, _ := shards[0].ReadTables(ctx)
+	for _, name := range slices.Sorted(maps.Keys(tables)) {
+		configured := slices.ContainsFunc(a.Config.Shortcuts, func(s config.Shortcut) bool { return s.Name == name })
+		if t := tables[name]; t.Basis != "" && t.Topic == a.Config.ViewTopic(name) && !configured {
+			note += fmt.Sprintf("note: shortcut %s is no longer kept; drop its ClickHouse table, and delete the topics %s and %s, and its directory in state_dir\n",
+				name, t.Topic, a.Config.ChangelogTopic(name))
+		}
+	}
+	return note
 }

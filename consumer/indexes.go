@@ -79,11 +79,16 @@ func (s *sink) addKeyProjection(ctx context.Context) error {
 		warehouse.Literal(s.db.Database), warehouse.Literal(s.table.Name), keyProjectionName)).Scan(&present); err != nil || present > 0 {
 		return err
 	}
-	if err := s.alterUnfenced(ctx, "MODIFY SETTING "+projectionSettings); err != nil {
-		return err
+	err := s.alterUnfenced(ctx, "MODIFY SETTING "+projectionSettings)
+	if err == nil {
+		err = s.alter(ctx, "ADD PROJECTION "+keyProjectionName+" "+projection)
 	}
-	if err := s.alter(ctx, "ADD PROJECTION "+keyProjectionName+" "+projection); err != nil {
-		return err
+	if err == nil {
+		err = s.alterUnfenced(ctx, "MATERIALIZE PROJECTION "+keyProjectionName+" SETTINGS mutations_sync = 0")
 	}
-	return s.alterUnfenced(ctx, "MATERIALIZE PROJECTION "+keyProjectionName+" SETTINGS mutations_sync = 0")
+	if warehouse.Code(err) != 0 {
+		s.Log.Error("going on without the index by key, so Get scans the view; `treeline replay` makes a table that has it", "error", err)
+		return nil
+	}
+	return err
 }

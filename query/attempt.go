@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -54,6 +55,7 @@ func (s *Service) answer(ctx context.Context, q question) (*timestamppb.Timestam
 	if err != nil {
 		return nil, err
 	}
+	answersFrom.WithLabelValues(a.source).Inc()
 	return timestamppb.New(a.state.asOf), nil
 }
 
@@ -88,6 +90,9 @@ func (a *attempt) try(ctx context.Context) (err error) {
 }
 
 func (a *attempt) query(ctx context.Context) error {
+	if name := a.rule.awaits(a.state.tables[a.request.GetView()].Columns.List()); name != "" {
+		return refuse(connect.CodeUnavailable, "%s is being rebuilt with %s, which its rule reads; try again when `treeline wait` has returned", a.request.GetView(), name)
+	}
 	if err := a.admit(ctx, a.rule, a.viewer); err != nil {
 		return err
 	}
@@ -114,7 +119,8 @@ func (a *attempt) askWhileLocating(ctx context.Context, guess place) error {
 	if err := locating.Wait(); err != nil {
 		return err
 	}
-	if guess.changed = where.changed; guess == where && (answered != nil || where.changed <= a.state.passed(a.source)) {
+	guess.changed = where.changed // which no guess can know. The table that has answered must have passed it.
+	if guess == where && (answered != nil || where.changed <= a.state.passed(a.source)) {
 		return answered
 	}
 	a.state = locator.state

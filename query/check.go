@@ -48,7 +48,7 @@ func CheckRules(ctx context.Context, c *config.Config) error {
 func (s *Service) checkRule(ctx context.Context, r *rule, tables map[string]warehouse.Table, standIns map[string]string) error {
 	var err error
 	if r.hasTables(tables) {
-		err = r.asAnyViewer(func(sql string) error {
+		err = asAnyViewer(r.sql, func(sql string) error {
 			if err := s.inspect(ctx, r, sql, nil); err != nil {
 				return err
 			}
@@ -60,7 +60,7 @@ func (s *Service) checkRule(ctx context.Context, r *rule, tables map[string]ware
 		if len(tables) == 0 {
 			db = s.db // the database may not exist
 		}
-		err = r.asAnyViewer(func(sql string) error { return s.runRule(ctx, db, with, r.view, r.unqualified(sql, s.db.Database)) })
+		err = asAnyViewer(r.sql, func(sql string) error { return s.runRule(ctx, db, with, r.view, r.unqualified(sql, s.db.Database)) })
 	}
 	if refusal, ok := errors.AsType[*clickhouse.Exception](err); ok {
 		reason := proto.Error(refusal.Code).String() // other messages may quote rows

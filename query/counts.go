@@ -11,7 +11,7 @@ import (
 	pb "treeline/schemas/treeline/v1"
 )
 
-// The counts have no more rows under a path than the view has, so they answer whatever they cover.
+// A grain has no more groups under a path than the view has rows, so the counts answer whatever they cover.
 func (c *counting) route(_ context.Context, a *attempt, s *selection, candidate config.Shortcut) (*route, error) {
 	t, err := s.tally(c.CountRequest, a.config.API.MaxGroups)
 	if err != nil || candidate.Order != nil {
@@ -26,7 +26,7 @@ func (c *counting) route(_ context.Context, a *attempt, s *selection, candidate 
 	for _, summed := range t.sums {
 		sums = append(sums, summand{shortcut.SumOf(summed), isStandIn(column.Column{Name: shortcut.SumOf(summed)})})
 	}
-	return &route{counts.Layout, func(ctx context.Context) (bool, error) {
+	return &route{table: candidate.Name, layout: counts.Layout, columns: s.at(append(counts.By, 0)), guarding: s.at(counts.Guarding), ask: func(ctx context.Context) (bool, error) {
 		sql := t.statement(shortcut.Count, sums, s.from(candidate.Name, t.join, shortcut.Grain+" = "+strconv.Itoa(grain)))
 		if s.place.namespace != "" {
 			sql += forFewRows
@@ -37,7 +37,7 @@ func (c *counting) route(_ context.Context, a *attempt, s *selection, candidate 
 
 // grain returns the groups of the counts in which a request's columns mean what they do in the view.
 func (s *selection) grain(counts *shortcut.Counts, t *tally, filters []*pb.Filter) (grain int, covered bool) {
-	covered = counts.Exact
+	covered = true
 	need := func(name string, monthSuffices bool) {
 		i := s.placeOf(name)
 		if i == 0 || slices.Contains(counts.By, i) { // the first is the path

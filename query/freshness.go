@@ -19,15 +19,15 @@ import (
 // state is what a request knows of the tables that it reads, from before it reads them.
 type state struct {
 	tables map[string]warehouse.Progress
-	// all has the other tables of the same reading too.
-	all map[string]warehouse.Progress
+	// reading is the one that they are from. It has the other tables too.
+	reading *reading
 	// asOf is the oldest time that their marks vouch for.
 	asOf time.Time
 }
 
 // with returns the state with a later reading of further tables.
 func (s *state) with(later *state) *state {
-	both := &state{tables: maps.Clone(later.tables), all: s.all, asOf: s.asOf}
+	both := &state{tables: maps.Clone(later.tables), reading: s.reading, asOf: s.asOf}
 	maps.Copy(both.tables, s.tables)
 	if later.asOf.Before(s.asOf) {
 		both.asOf = later.asOf
@@ -117,7 +117,7 @@ func (r *reading) loading(names []string) string {
 
 // judge returns the state of loaded tables, or the reason why they cannot answer yet. The guard is the first one's.
 func (r *reading) judge(names []string, guard *rule, d demand) (*state, error) {
-	s, oldest := &state{tables: map[string]warehouse.Progress{}, all: r.tables}, event.Version(math.MaxInt64)
+	s, oldest := &state{tables: map[string]warehouse.Progress{}, reading: r}, event.Version(math.MaxInt64)
 	for _, name := range names {
 		if err := d.check(name, r.marks[name], r.began); err != nil {
 			return nil, err

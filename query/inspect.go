@@ -53,7 +53,7 @@ func (s *Service) inspectAtStart(ctx context.Context) error {
 				later = append(later, r)
 				continue
 			}
-			switch err := r.asAnyViewer(func(sql string) error { return s.inspect(ctx, r, sql, nil) }); {
+			switch err := asAnyViewer(r.sql, func(sql string) error { return s.inspect(ctx, r, sql, nil) }); {
 			case config.IsInvalid(err):
 				return service.Fatal(err)
 			case warehouse.Code(err) != 0: // requests inspect it again, and fail as long as that does
@@ -75,30 +75,42 @@ func (r *rule) hasTables(existing map[string]warehouse.Table) bool {
 	return !slices.ContainsFunc(append([]string{r.view}, r.tables...), func(name string) bool { return existing[name].Name == "" })
 }
 
-// asAnyViewer has try use the rule without a viewer, in the form that shows the most of it.
-func (r *rule) asAnyViewer(try func(sql string) error) error {
-	err := try(r.forAnyViewer(false))
+// asAnyViewer has try use a rule without a viewer, in the form that shows the most of it.
+func asAnyViewer(rule string, try func(sql string) error) error {
+	err := try(forAnyViewer(rule, false))
 	if code := warehouse.Code(err); code != 0 && code != proto.ErrUnknownIdentifier && code != proto.ErrUnknownTable {
-		return try(r.forAnyViewer(true))
+		return try(forAnyViewer(rule, true))
 	}
 	return err
 }
 
-// inspect asks ClickHouse what a form of the rule reads. The error is config.Invalid if that is not safe.
-func (s *Service) inspect(ctx context.Context, r *rule, sql string, viewer parameters) error {
+// explained is a line of an EXPLAIN.
+type explained struct {
+	Text string `ch:"explain"`
+}
+
+// analyze asks ClickHouse what a condition on a view reads.
+func (s *Service) analyze(ctx context.Context, view, sql string, viewer parameters) (reads, error) {
 	settings := s.settings()
 	settings["enable_scalar_subquery_optimization"] = 0 // or the tree has only a hash of some subqueries
-	var lines []struct {
-		Text string `ch:"explain"`
-	}
-	if err := s.reader.Select(clickhouse.Context(ctx, clickhouse.WithSettings(settings), clickhouse.WithParameters(clickhouse.Parameters(viewer))), &lines, treeQuery(r.view, sql)); err != nil {
-		return err
+	var lines []explained
+	if err := s.reader.Select(clickhouse.Context(ctx, clickhouse.WithSettings(settings), clickhouse.WithParameters(clickhouse.Parameters(viewer))), &lines, treeQuery(view, sql)); err != nil {
+		return reads{}, err
 	}
 	tree := make([]string, len(lines))
 	for i, line := range lines {
 		tree[i] = line.Text
 	}
-	others, err := r.withoutOwn(readsOf(tree), s.db.Database, s.config.ClickHouse.Cluster != "")
+	return readsOf(tree), nil
+}
+
+// inspect looks at what a form of the rule reads. The error is config.Invalid if that is not safe.
+func (s *Service) inspect(ctx context.Context, r *rule, sql string, viewer parameters) error {
+	all, err := s.analyze(ctx, r.view, sql, viewer)
+	if err != nil {
+		return err
+	}
+	others, err := r.withoutOwn(all, s.db.Database, s.config.ClickHouse.Cluster != "")
 	if err == nil && len(others.tables)+len(others.dictionaries)+len(others.calls) > 0 {
 		objects, readErr := readCatalog(ctx, s.db)
 		if readErr != nil {

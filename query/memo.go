@@ -8,6 +8,7 @@ import (
 
 // memo remembers a bounded number of values for a while.
 type memo[V any] struct {
+	life    time.Duration
 	mu      sync.Mutex
 	entries map[[sha256.Size]byte]memoEntry[V]
 }
@@ -17,13 +18,13 @@ type memoEntry[V any] struct {
 	at    time.Time
 }
 
-const memoLife, memoEntries = time.Minute, 20_000
+const memoEntries = 20_000
 
 func (m *memo[V]) get(key string) (value V, known bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e, known := m.entries[sha256.Sum256([]byte(key))]
-	return e.value, known && time.Since(e.at) < memoLife
+	return e.value, known && time.Since(e.at) < m.life
 }
 
 func (m *memo[V]) put(key string, value V) {

@@ -67,7 +67,7 @@ func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate
 	root := order.Root([]byte(s.place.path))
 	last, sortable := p.ordinals(order, p.last)
 	request := fmt.Sprint(p.cursors.request, l.Viewer, p.limit, p.last == nil)
-	if _, inVain := a.detours.get(request); inVain || root == nil || !sortable {
+	if _, inVain := a.inVain.get(request); inVain || root == nil || !sortable {
 		return nil, nil
 	}
 	var size sizes
@@ -81,30 +81,38 @@ func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate
 	if budget == 0 {
 		return nil, nil
 	}
-	return &route{order.Layout, func(ctx context.Context) (bool, error) {
+	return &route{table: candidate.Name, layout: order.Layout, columns: s.columns, ask: func(ctx context.Context) (bool, error) {
 		above, below := order.Range([]byte(s.place.path), last)
 		rows, err := a.read(ctx, s.inOrder(p, candidate.Name, above, below, budget), s.parameters)
-		if err != nil {
-			return false, err
-		}
-		for _, row := range rows {
-			if _, sorted := p.ordinals(order, slices.Concat(row[:len(p.terms)]...)); !sorted || row[len(row)-1].text() != "true" {
-				a.detours.put(request, struct{}{})
-				return false, errDetour
-			}
+		if warehouse.Code(err) != 0 || err == nil && !p.isAmong(order, rows) {
+			a.inVain.put(request, struct{}{})
+			return false, errDetour
 		}
 		l.response = p.response(rows)
-		return len(rows) > 0, nil
+		return len(rows) > 0, err
 	}}, nil
 }
 
-// inOrder returns a page's statement on an order. Once the budget is spent every row passes, and a last cell says whether it was wanted.
+// inOrder returns a page's statement on an order. Once the budget is spent every row passes, which ends the reading, and a last cell says whether it was wanted.
+// FINAL drops tombstones before they are counted, so a limit of bytes ends a reading that meets little else.
 func (s *selection) inOrder(p *page, table string, above, below []byte, budget int64) string {
-	wanted := "toBool(ifNull(" + s.place.condition(s.parameters) + " AND " + strings.Join(s.conditions, " AND ") + ", false))"
 	bound := func(key []byte) string { return "unhex(" + s.parameters.one("String", hex.EncodeToString(key)) + ")" }
-	return fmt.Sprintf(`SELECT [%s, %s] FROM %s WHERE %[4]s > %[5]s AND %[4]s < %[6]s AND (rowNumberInAllBlocks() >= %[7]d OR %[8]s) ORDER BY %[4]s LIMIT %[9]d`+
-		forFewRows+", max_threads = 1, max_block_size = 512",
-		p.cells(), cellOf(column.Type{}, wanted), s.source(table), shortcut.SortKey, bound(above), bound(below), budget, wanted, p.limit+1)
+	inRange := shortcut.SortKey + " > " + bound(above) + " AND " + shortcut.SortKey + " < " + bound(below)
+	wanted := "toBool(ifNull(" + s.place.condition(s.parameters) + " AND " + strings.Join(s.conditions, " AND ") + ", false))"
+	spent := fmt.Sprint("rowNumberInAllBlocks() >= ", budget)
+	return fmt.Sprintf("SELECT [%s, %s] FROM %s WHERE %s AND (%s OR %s) ORDER BY %s LIMIT %d",
+		p.cells(), cellOf(column.Type{}, wanted), s.source(table), inRange, spent, wanted, shortcut.SortKey, p.limit+1) +
+		fmt.Sprint(forFewRows, ", max_threads = 1, max_block_size = 512, max_bytes_to_read = ", 32<<20+budget<<10)
+}
+
+// isAmong reports whether the rows of inOrder are the page: all were wanted, and the order has each in its exact place.
+func (p *page) isAmong(order *shortcut.Order, rows [][]cell) bool {
+	for _, row := range rows {
+		if _, sorted := p.ordinals(order, slices.Concat(row[:len(p.terms)]...)); !sorted || row[len(row)-1].text() != "true" {
+			return false
+		}
+	}
+	return true
 }
 
 // ordinals returns the values of a row's terms as a sort key takes them. ok says that the order is the page's, and has that row in its exact place.

@@ -4,8 +4,10 @@ package query
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sync/singleflight"
 
 	"treeline/pkg/config"
 	"treeline/pkg/service"
@@ -21,14 +23,24 @@ type Service struct {
 	db, reader *warehouse.DB
 	rules      map[string]*rule // by view; nil for one without
 	progress   progressCache
-	// sizes and detours only steer the choice of a shortcut. No answer is kept.
-	sizes   memo[int64]
-	detours memo[struct{}]
+	choices
+}
+
+// choices only steer the choice of a shortcut. No answer is kept.
+type choices struct {
+	// sizes has the number of rows by view and path, and inVain the requests for which an order was read to no avail.
+	sizes  memo[int64]
+	inVain memo[struct{}]
+	// likeness has what isLike found, and warned the shortcuts that it has logged.
+	likeness  memo[bool]
+	warned    memo[struct{}]
+	comparing singleflight.Group
 }
 
 // New dials on first use.
 func New(c *config.Config, log *slog.Logger) (s *Service, err error) {
 	s = &Service{config: c, log: log}
+	s.sizes.life, s.inVain.life, s.likeness.life, s.warned.life = time.Minute, time.Minute, inspectEvery, time.Hour
 	if s.rules, err = parseRules(c); err != nil {
 		return nil, err
 	}

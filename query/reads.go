@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ type reads struct {
 	dictionaries []string
 	// calls are the table functions, each with all the names and strings in its arguments.
 	calls []string
+	// columns are those of the first table.
+	columns []string
 }
 
 type tableRead struct {
@@ -27,6 +30,8 @@ type tableRead struct {
 
 var (
 	tableNode    = regexp.MustCompile(`^TABLE id: .*?table_name: (.*?)(?:, final: .*)?$`)
+	nodeID       = regexp.MustCompile(`^\w+ id: (\d+)`)
+	columnNode   = regexp.MustCompile(`^COLUMN id: \d+, (?:alias: .*?, )?column_name: (.*?), result_type: .*, source_id: (\d+)$`)
 	callNode     = regexp.MustCompile(`^TABLE_FUNCTION id: .*table_function_name: (\w+)`)
 	lookupNode   = regexp.MustCompile(`^FUNCTION id: .*function_name: (?:dict|joinGet)`)
 	globalNode   = regexp.MustCompile(`^FUNCTION id: .*function_name: global\w*In,`)
@@ -40,13 +45,18 @@ const begunList = "LIST"
 // readsOf takes the lines of EXPLAIN QUERY TREE, which indents each by two spaces a level.
 func readsOf(tree []string) (r reads) {
 	var above []string
+	firstTable := ""
 	for _, line := range tree {
 		node := strings.TrimLeft(line, " ")
 		above = above[:min(len(above), (len(line)-len(node))/2)]
 		table, call, word := tableNode.FindStringSubmatch(node), callNode.FindStringSubmatch(node), wordNode.FindStringSubmatch(node)
 		inCall := slices.ContainsFunc(above, callNode.MatchString)
+		if read := columnNode.FindStringSubmatch(node); read != nil && read[2] == firstTable {
+			r.columns = append(r.columns, read[1])
+		}
 		switch {
 		case table != nil:
+			firstTable = cmp.Or(firstTable, nodeID.FindStringSubmatch(node)[1])
 			r.tables = append(r.tables, tableRead{name: table[1], early: isEarly(above)})
 		case call != nil && !inCall:
 			r.calls = append(r.calls, call[1]+"(")

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"treeline/pkg/column"
 	"treeline/pkg/event"
 	"treeline/pkg/shortcut"
 	"treeline/pkg/warehouse"
@@ -14,7 +18,10 @@ import (
 
 // route is the way to an answer through a shortcut.
 type route struct {
+	table  string
 	layout shortcut.Layout
+	// columns are those of the view's that have the same values there. guarding have them for restricted rows alone.
+	columns, guarding []column.Column
 	// ask reports whether it has found a row, or fails with errDetour.
 	ask func(context.Context) (found bool, err error)
 }
@@ -22,12 +29,12 @@ type route struct {
 // errDetour sends a request to the view.
 var errDetour = errors.New("no shortcut has the answer")
 
-const (
-	// maxShortcutLag is how far a shortcut's mark may be behind its view's: two marks, and some.
-	maxShortcutLag = 2500 * time.Millisecond
-	// shortcutPatience is how long a request waits for a shortcut to meet a demand that the view has met.
-	shortcutPatience = 200 * time.Millisecond
-)
+// maxShortcutLag is how far a shortcut's mark may be behind its view's: two marks, and some.
+const maxShortcutLag = 2500 * time.Millisecond
+
+var answersFrom = promauto.NewCounterVec(prometheus.CounterOpts{
+	Name: "treeline_api_answers_total", Help: "The API's answers, by the view or the shortcut that gave them.",
+}, []string{"table"})
 
 func (a *attempt) askShortcuts(ctx context.Context, where place) (found bool, err error) {
 	if where.moving || where.cutOff != "" {
@@ -46,41 +53,36 @@ func (a *attempt) askShortcuts(ctx context.Context, where place) (found bool, er
 			return false, err
 		}
 		if r != nil {
-			return a.follow(ctx, s.Name, r, where)
+			return a.follow(ctx, r, where)
 		}
 	}
 	return false, errDetour
 }
 
 func (a *attempt) keepsUp(name string) bool {
-	mark := a.state.all[name].Mark
-	_, failed := a.detours.get(name)
-	return mark != 0 && mark >= a.state.tables[a.request.GetView()].Mark-event.Version(maxShortcutLag.Microseconds()) && !failed
+	mark := a.state.reading.tables[name].Mark
+	return mark != 0 && mark >= a.state.tables[a.request.GetView()].Mark-event.Version(maxShortcutLag.Microseconds())
 }
 
 // follow takes a route, if its table is as the route needs it.
-func (a *attempt) follow(ctx context.Context, name string, r *route, where place) (found bool, err error) {
-	fresh, err := a.progress.await(ctx, []string{name}, a.rule, a.demand, shortcutPatience)
-	if err != nil {
+func (a *attempt) follow(ctx context.Context, r *route, where place) (found bool, err error) {
+	own, stale := a.state.reading.judge([]string{r.table}, a.rule, a.demand)
+	if stale != nil {
 		return false, errDetour
 	}
-	table, view := fresh.tables[name], a.state.tables[a.request.GetView()]
-	if table.Basis != r.layout.Basis(view.Epoch) || table.Columns != warehouse.Describe(r.layout.Columns) || where.changed > table.Passed {
+	table, view := own.tables[r.table], a.state.tables[a.request.GetView()]
+	if table.Basis != r.layout.Basis(view.Epoch) || table.Columns != warehouse.Describe(r.layout.Columns) || where.changed > table.Passed || !a.isLike(ctx, r) {
 		return false, errDetour
 	}
-	found, err = r.ask(ctx)
-	if code := warehouse.Code(err); aboutNames[code] { // such as a column that a user has added to the view
-		a.log.Warn("ClickHouse refuses the view's rule on a shortcut, so the view answers; its system.query_log has the reason", "table", name, "code", code.String())
-		a.detours.put(name, struct{}{})
-		return false, errDetour
-	} else if err != nil {
-		return false, err
+	strayed := false
+	if found, err = r.ask(ctx); err == nil {
+		strayed, err = a.hasStrayed(ctx, r.table, where)
 	}
-	if left, err := a.hasStrayed(ctx, name, where); err != nil {
-		return false, err
-	} else if left {
+	if strayed || warehouse.Code(err) != 0 { // if the request is at fault, the view will say so
 		return false, errDetour
 	}
-	a.state, a.source = a.state.with(fresh), name
-	return found, nil
+	if err == nil {
+		a.state, a.source = a.state.with(own), r.table
+	}
+	return found, err
 }

@@ -27,6 +27,8 @@ type rule struct {
 	parameters map[string]string
 	// tables lists the pipeline's tables that it names. An answer is only as fresh as they are, and the consumer holds the view's rows behind them.
 	tables []string
+	// computed lists the view's arrays and lookups that it names.
+	computed []string
 	// inspected is when ClickHouse last showed that it reads no others.
 	inspected atomic.Pointer[time.Time]
 }
@@ -62,6 +64,9 @@ func parseRule(c *config.Config, v config.View) (*rule, error) {
 	}
 	r.sql = strings.Join(r.parts, " AND ")
 	for _, name := range config.NamesIn(r.sql) {
+		if v.Computes(name) {
+			r.computed = append(r.computed, name)
+		}
 		if strings.HasPrefix(name, config.TablePrefix) && !slices.Contains(r.tables, name) { // it would go on granting what has been revoked since
 			return nil, fmt.Errorf("view %s, visibility: %s is not being replicated; add its table to tables, or take it out of the rule", v.Name, name)
 		}
@@ -85,6 +90,19 @@ func parseRule(c *config.Config, v config.View) (*rule, error) {
 // condition returns the rule for a WHERE clause. The rule may end with a comment.
 func condition(rule string) string { return "(\n" + rule + "\n)" }
 
+// awaits returns an array or a lookup that the rule names and the view does not have yet, or "".
+func (r *rule) awaits(columns []column.Column) string {
+	if r == nil {
+		return ""
+	}
+	for _, name := range r.computed {
+		if !slices.ContainsFunc(columns, func(c column.Column) bool { return c.Name == name }) {
+			return name
+		}
+	}
+	return ""
+}
+
 // forRows returns the condition that a row with the given columns has to meet.
 func (r *rule) forRows(columns []column.Column) (string, error) {
 	if r.settings.Restricted == nil {
@@ -99,10 +117,10 @@ func (r *rule) forRows(columns []column.Column) (string, error) {
 	return strings.Join(parts, " AND "), nil
 }
 
-// forAnyViewer returns the rule with a default value for each parameter. ClickHouse analyses all its branches
+// forAnyViewer returns a rule with a default value for each parameter. ClickHouse analyses all its branches
 // only if those are not constant, but a parameter may stand where it has to be.
-func (r *rule) forAnyViewer(constant bool) string {
-	return placeholder.ReplaceAllStringFunc(r.sql, func(match string) string {
+func forAnyViewer(rule string, constant bool) string {
+	return placeholder.ReplaceAllStringFunc(rule, func(match string) string {
 		kind := placeholder.FindStringSubmatch(match)[2]
 		value := "defaultValueOfTypeName(" + warehouse.Literal(kind) + ")"
 		switch {

@@ -100,3 +100,10 @@ func (s *selection) column(name string) (column.Column, error) {
 func (s *selection) placeOf(name string) int {
 	return slices.IndexFunc(s.columns, func(c column.Column) bool { return c.Name == name })
 }
+
+func (s *selection) at(places []int) (columns []column.Column) {
+	for _, i := range places {
+		columns = append(columns, s.columns[i])
+	}
+	return columns
+}

@@ -142,6 +142,9 @@ func (w *world) settle() {
 	if w.table.promised != [partitions]event.Version{asOf, asOf} {
 		w.Fatalf("the marks are %v, want %d", w.table.promised, asOf)
 	}
+	if view := w.schemas[w.view].Epoch; w.table.epoch < view {
+		w.Fatalf("the epoch is %d, before the view's %d", w.table.epoch, view)
+	}
 	if w.setup.Shortcut.Order != nil {
 		w.checkOrder()
 	} else {

@@ -162,7 +162,7 @@ func (f *Follower) shape(columns []column.Column, basis string) (err error) {
 	old := f.plan.Schema
 	changed := old == nil || !slices.EqualFunc(old.Columns, columns, column.Column.Equal)
 	if changed {
-		version := f.out.next(0)
+		version := f.out.next(f.plan.Newest.Epoch) // whoever has asked for the view's rebuild waits for epochs as late as that
 		f.plan.Schema = &event.Schema{
 			Format: event.Format, Topic: f.Config.ViewTopic(f.Shortcut.Name), Partitions: f.Output.Partitions,
 			Epoch: version, Revision: version, Columns: columns, Basis: basis,

@@ -255,11 +255,11 @@ func TestShortcuts(t *testing.T) {
 
 func TestRowNames(t *testing.T) {
 	for rule, want := range map[string]string{
-		"a = {b:Int8} OR v.`c d` = 'e' -- f":                  "a,OR,v,c d",
-		"a IN (SELECT b FROM t WHERE f(c) = ')') AND (d)":     "a,AND,d",
-		"a in(/* why */ 1) OR EXISTS (SELECT b WHERE v.c)":    "a,in,1,OR,EXISTS,SELECT,b,WHERE,v,c",
-		"(a IN (SELECT b WHERE c IN (SELECT d) AND e)) AND f": "a,AND,f",
+		"a = {b:Int8} OR v.`c d` = 'e' -- f":                      "a,OR,v,c d",
+		"a IN (SELECT b FROM t WHERE f(c) = ')') AND (d)":         "a,AND,d",
+		"a in(/* why */ 1) OR EXISTS (SELECT b WHERE v.c = p.id)": "a,in,1,OR,EXISTS,SELECT,b,WHERE,v,c,p",
+		"(a IN (SELECT b WHERE c IN (SELECT d) AND e)) AND f":     "a,AND,f",
 	} {
-		equal(t, strings.Join(RowNames(rule), ","), want)
+		equal(t, strings.Join(RowNames("v", rule), ","), want)
 	}
 }

@@ -22,20 +22,24 @@ func NamesIn(sql string) (names []string) {
 	return names
 }
 
-// rowPiece matches where a subquery starts after IN, a parenthesis, or a name.
-var rowPiece = regexp.MustCompile(Inert + `\{[^{}]*\}|(\bIN\s*\(\s*(?:SELECT|WITH)\b)|([()])|"([^"]*)"|` + "`([^`]*)`" + `|(\w+)`)
+// rowPiece matches where a subquery starts after IN, a parenthesis, or a name with the dot that may follow it.
+var rowPiece = regexp.MustCompile(Inert + `\{[^{}]*\}|(\bIN\s*\(\s*(?:SELECT|WITH)\b)|([()])|(?:"([^"]*)"|` + "`([^`]*)`" + `|(\w+))(\s*\.)?`)
 
-// RowNames lists the names in a rule that may be columns of the row that it judges. A subquery after IN cannot read that row.
-func RowNames(rule string) (names []string) {
-	depth := 0 // within such a subquery
+// RowNames lists the names in a view's rule that seem to be columns of the row that it judges. It leaves out subqueries after IN, and what another table qualifies.
+func RowNames(view, rule string) (names []string) {
+	depth, qualifier := 0, ""
 	for _, m := range rowPiece.FindAllStringSubmatch(rule, -1) {
-		switch name := m[3] + m[4] + m[5]; {
+		name := m[3] + m[4] + m[5]
+		switch {
 		case m[1] != "", depth > 0 && m[2] == "(":
 			depth++
 		case depth > 0 && m[2] == ")":
 			depth--
-		case depth == 0 && name != "":
+		case depth == 0 && name != "" && (qualifier == "" || qualifier == view):
 			names = append(names, name)
+		}
+		if qualifier = ""; m[6] != "" {
+			qualifier = name
 		}
 	}
 	return names
@@ -50,6 +54,13 @@ func (v View) Rules() (rules []string) {
 		rules = append(rules, v.Restricted.Visibility)
 	}
 	return rules
+}
+
+// Computes reports whether the view has an array or a lookup of that name.
+func (v View) Computes(name string) bool {
+	_, isArray := v.Arrays[name]
+	_, isLookup := v.Lookups[name]
+	return isArray || isLookup
 }
 
 // ruleTables finds the pipeline's tables in a view's rule. Any name of one counts, since too many only make the view wait

@@ -76,10 +76,10 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		}
 		binding, err := view.Bind(c, v, schemas)
 		if err == nil {
+			if err := checkLookups(v, binding, tables, relations); err != nil {
+				faults = append(faults, Fault{Err: config.Invalid(err)}) // the enricher could not tell, and would take any one match
+			}
 			err = checkUses(c, v, binding)
-		}
-		if err == nil {
-			err = checkLookups(v, binding, tables, relations)
 		}
 		if err != nil {
 			faults = append(faults, Fault{config.Invalid(err), len(stored) > 0})

@@ -30,8 +30,6 @@ type Counts struct {
 	By, Months, Sums []int
 	// Guarding is what only the rule of restricted rows names. The other rows' groups have NULL there.
 	Guarding []int
-	// Exact is false if the rule reads a column of Treeline's own, which means something else in a group.
-	Exact bool
 	// When is the place of the column that says which rows are restricted, or -1.
 	When int
 
@@ -40,28 +38,34 @@ type Counts struct {
 
 // BindCounts fits the counts to their view's columns.
 func BindCounts(v config.View, columns []column.Column) *Counts {
-	c := &Counts{view: columns, When: -1, Exact: true}
-	c.By = c.places(v.Counts.By, func(column.Column) error { return nil })
+	c := &Counts{view: columns, When: -1}
+	by := c.places(v.Counts.By, func(column.Column) error { return nil })
+	months := c.places(v.Counts.Month, Dated)
+	var guarding []int
 	if v.Visibility != nil {
-		c.By = append(c.By, c.readBy(*v.Visibility)...)
+		by = append(by, c.readBy(v.Name, *v.Visibility)...)
 	}
-	c.Months = c.places(v.Counts.Month, Dated)
-	c.Sums = c.places(v.Counts.Sum, func(column column.Column) error { _, err := SumType(column); return err })
 	if v.Restricted != nil {
-		c.When, _ = view.Restricting(v, columns) // without it the API refuses all requests
-		c.Guarding = c.readBy(v.Restricted.Visibility)
-		c.By = append(c.By, c.When)
-	}
-	for _, i := range c.Months {
-		if slices.Contains(c.Guarding, i) { // one column cannot hold both a value and its month
-			c.By = append(c.By, i)
+		guarding = c.readBy(v.Name, v.Restricted.Visibility)
+		if when, err := view.Restricting(v, columns); err == nil { // without it the API refuses all requests
+			c.When, by = when, append(by, when)
 		}
 	}
-	c.By = without(c.By, -1, 0) // the path is in every group
-	c.Guarding, c.Months, c.Sums = without(c.Guarding, append(c.By, 0)...), without(c.Months, c.By...), without(c.Sums)
+	for _, i := range months {
+		if slices.Contains(guarding, i) { // one column cannot hold both a value and its month
+			by = append(by, i)
+		}
+	}
+	// A column has one role. The path is in every group anyway.
+	c.By = distinct(by, pathPlace)
+	c.Guarding = distinct(guarding, append(by, pathPlace)...)
+	c.Months = distinct(months, by...)
+	c.Sums = distinct(c.places(v.Counts.Sum, func(column column.Column) error { _, err := SumType(column); return err }))
 	c.lay()
 	return c
 }
+
+const pathPlace = 0
 
 func (c *Counts) places(names []config.ColumnName, fits func(column.Column) error) (places []int) {
 	for _, name := range names {
@@ -72,27 +76,24 @@ func (c *Counts) places(names []config.ColumnName, fits func(column.Column) erro
 	return places
 }
 
-// readBy returns the places of the columns that a rule may read.
-func (c *Counts) readBy(rule string) (places []int) {
-	names := config.RowNames(rule)
+// readBy returns the places of the columns that a rule names. The API asks ClickHouse whether it reads others.
+func (c *Counts) readBy(view, rule string) (places []int) {
+	names := config.RowNames(view, rule)
 	for i, candidate := range c.view {
 		if slices.Contains(names, candidate.Name) || slices.Contains(names, candidate.NullFlag()) {
 			places = append(places, i)
 		}
 	}
-	for _, own := range []string{column.ViewVersion, column.Partition, column.Inexact} {
-		c.Exact = c.Exact && !slices.Contains(names, own)
-	}
 	return places
 }
 
-// without sorts the places, and drops repeats and those that are given.
-func without(places []int, unwanted ...int) []int {
+// distinct sorts the places, and drops repeats and the unwanted.
+func distinct(places []int, unwanted ...int) []int {
 	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(places))), func(i int) bool { return slices.Contains(unwanted, i) })
 }
 
 func (c *Counts) lay() {
-	path := c.view[0]
+	path := c.view[pathPlace]
 	path.Key = 2
 	c.Columns = []column.Column{
 		{ID: firstOwnID, Name: Grain, Type: column.Type{Kind: column.Int16}, Key: 1},

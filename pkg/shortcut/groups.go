@@ -13,7 +13,7 @@ import (
 	"treeline/pkg/event"
 )
 
-// Share is all that the counts take from one row, as bytes to store: its path and grouped values, the places of those that are stand-ins, its months, and its values to sum.
+// Share is all that the counts take from one row, as bytes to store: its path and grouped values, the ids of its columns that have stand-ins, its months, and its values to sum.
 type Share []byte
 
 // Group identifies a row of the counts: its grain, the first two parts of a Share, and the month of that grain.
@@ -43,7 +43,7 @@ func (c *Counts) AppendShare(dst Share, row []column.Field, inexact event.Inexac
 	}
 	var standIns []byte
 	for name := range inexact.All() {
-		for _, i := range without(slices.Concat(c.By, c.Months, c.Sums)) {
+		for _, i := range distinct(slices.Concat(c.By, c.Months, c.Sums)) {
 			if c.view[i].Name == string(name) {
 				standIns = avro.AppendLong(standIns, int64(c.view[i].ID))
 			}
@@ -63,8 +63,8 @@ func (c *Counts) AppendShare(dst Share, row []column.Field, inexact event.Inexac
 func (c *Counts) Groups(s Share) iter.Seq2[Group, []column.Field] {
 	return func(yield func(Group, []column.Field) bool) {
 		r := avro.NewReader(s)
-		r.Bytes()
-		r.Bytes()
+		r.Bytes() // the path and the grouped values
+		r.Bytes() // the stand-ins
 		group := append(append(make(Group, 0, len(s)+1), 0), s[:len(s)-len(r.Rest())]...)
 		var fields []column.Field
 		for _, i := range slices.Concat(c.Months, c.Sums) {

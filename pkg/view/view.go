@@ -141,8 +141,11 @@ func Bind(c *config.Config, v config.View, schemas map[config.TableName]*event.S
 
 // Shows reports whether the configuration lets a view have a column that it has had before.
 func Shows(c *config.Config, v config.View, had column.Column) bool {
+	if had.ID < 0 && had.Key == 0 {
+		return v.Computes(had.Name)
+	}
 	names := append([]string{had.Name}, had.Former...)
-	return had.ID < 0 || had.Key > 0 || !config.AnyMatches(v.Exclude, names...) && published(c, v.Table, had)
+	return had.Key > 0 || !config.AnyMatches(v.Exclude, names...) && published(c, v.Table, had)
 }
 
 // published applies the table's own rules, which the producer may not have taken up yet.

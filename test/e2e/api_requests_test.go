@@ -157,7 +157,7 @@ func TestAPI(t *testing.T) {
 			func(p *pipeline) { p.expect(2, "api --listen 192.0.2.1:8080", "http.tokens") }, // before it tries to listen
 			replies("List", `{"view": "items", "path": "/", "viewer": {"user": "4"}, "orderBy": [{"column": "id"}], "limit": 1}`,
 				`"rows":[{"id":"1","labels":["4","30"],"namespace_id":"2","project_id":"1","title":"title 1","traversal_path":"0/2/"}]`),
-			replies("Count", `{"view": "items", "path": "7/", "viewer": {"user": "0", "title": "' OR 1 = 1 --\\"}}`, `{"count":"0","groups":[]}`),
+			replies("Count", `{"view": "items", "path": "7/", "viewer": {"user": "0", "title": "' OR 1 = 1 --\\"}}`, `{"count":"0","groups":[],`),
 			replies("Count", `{"view": "items", "path": "7/", "viewer": {"user": "0", "title": "title 2"}, "groupByChild": true}`, `"childNamespaceId":"1","count":"1"`),
 			replies("Count", asUser4+`, "groupBy": ["id"]}`, "resource_exhausted", "api.max_groups"),
 			replies("Count", `{"view": "by_project", "namespaceId": "999"}`, "not_found"),

@@ -99,7 +99,7 @@ func (g guarded) kafkaUser(who string) string {
 
 func (g guarded) guardKafka(ctx context.Context, client *kgo.Client, admin *kadm.Client) {
 	var acls kmsg.CreateACLsRequest
-	names := strings.NewReplacer("NAME.VIEW", g.expand("{name}.items, {name}.by_project, {name}."+config.PathsView), "NAME", g.name, "SCHEMA", "public")
+	names := strings.NewReplacer("NAME.VIEW__*", g.expand("{name}.items__*"), "NAME.VIEW", g.expand("{name}.items, {name}.by_project, {name}."+config.PathsView), "NAME", g.name, "SCHEMA", "public")
 	for who, role := range roles {
 		for _, row := range g.granted("Kafka", who) {
 			resource, err := kmsg.ParseACLResourceType(row[0])
@@ -214,7 +214,8 @@ func (g guarded) configureRole(who string) {
 		clickhouse = fmt.Sprintf("{url: 'clickhouse://%s:%s@%s/%s', %s}", who, secretFile("clickhouse", password(who)), g.clickhouseAddress, g.name, section(g.issue(who)))
 	}
 	g.write(who+".yml", fmt.Sprintf("name: %s\npostgres: %s\nkafka: %s\nclickhouse: %s\nhttp: {listen: '127.0.0.1:0', tokens: [${TOKEN}], %s}\nstate_dir: %s%s",
-		g.name, postgres, kafka, clickhouse, section(g.issue("http")), filepath.Join(g.dir, "state"), treeSettings(byIDs)))
+		g.name, postgres, kafka, clickhouse, section(g.issue("http")), filepath.Join(g.dir, "state"),
+		strings.Replace(treeSettings(byIDs), "exclude: [body]", "exclude: [body]\n      orders: [title]\n      counts: {by: [project_id]}", 1)))
 }
 
 var tokenOnly = []string{"TOKEN=" + hush + "-token"}

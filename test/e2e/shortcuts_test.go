@@ -1,12 +1,17 @@
 package e2e
 
 import (
+	"bytes"
+	"encoding/xml"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	pb "treeline/schemas/treeline/v1"
+	"treeline/test/stack"
 )
 
 // stopMerges leaves every old version and tombstone of the tables in place.
@@ -95,7 +100,38 @@ func likePlain(p *pipeline) {
 	}
 }
 
-var fastAgain = all(wait, using([]string{byMade, shopCounts}, likePlain))
+// fastAgain waits until both shortcuts answer. The API may go by a reading of the ledger from before wait returned.
+func fastAgain(p *pipeline) {
+	p.wait()
+	pages, counts := p.answersFrom(byMade), p.answersFrom(shopCounts)
+	p.until("both shortcuts answer", func() bool {
+		likePlain(p)
+		return p.answersFrom(byMade) > pages && p.answersFrom(shopCounts) > counts
+	})
+}
+
+// inspected lasts until the API has asked ClickHouse anew about rules and shortcuts.
+var inspected = pause(6 * time.Second)
+
+// hidesByPolicy runs a second API as a user from whom a row policy hides half of both views.
+func hidesByPolicy(p *pipeline) {
+	text, err := os.ReadFile(p.config)
+	p.must(err)
+	config := filepath.Join(p.dir, "limited.yml")
+	p.must(os.WriteFile(config, bytes.Replace(text, []byte("default@"), []byte("limited:limited@"), 1), 0o600))
+	p.launch("api", config, nil)
+	all(likePlain, replies("Get", `{"view": "fast", "key": {"id": "16"}, "viewer": {"user": "2"}}`, "not_found"), untilLog("has a row policy"))(p)
+}
+
+func withLimitedUser(p *pipeline) {
+	const filter = "<filter>id % 2 = 1</filter>"
+	server, err := servers.StartClickHouse(p.Context(), []stack.ClickHouseUser{{
+		XMLName: xml.Name{Local: "limited"}, Password: "limited", Grants: []string{p.expand("GRANT SELECT ON {name}.*")},
+		More: p.expand("<databases><{name}><fast>" + filter + "</fast><plain>" + filter + "</plain></{name}></databases>"),
+	}})
+	p.must(err)
+	p.moveTo(server)
+}
 
 // addsShortcuts gives a serving view its shortcuts, with no producer and between two pages.
 func addsShortcuts(p *pipeline) {
@@ -108,7 +144,7 @@ func addsShortcuts(p *pipeline) {
 	p.configure(shopSettings)
 	all(audited("fast", "id"), stop("api"), start("api"), likePlain)(p)
 	withoutReload(stop("enricher"), stop("consumer"), start("enricher", "consumer"), likePlain)(p)
-	all(chIs("SELECT count() FROM {name}.audit_fast", "0"), using([]string{byMade}, replies("List", second, want)), fastAgain)(p)
+	all(chIs("SELECT count() FROM {name}.audit_fast", "0"), fastAgain, using([]string{byMade}, replies("List", second, want)))(p)
 }
 
 func TestShortcuts(t *testing.T) {
@@ -119,6 +155,8 @@ func TestShortcuts(t *testing.T) {
 	apart := func(s scenario) scenario { s.services = separate + " api"; return s }
 	added := apart(shopScenario("added to a running view", addsShortcuts, equalShop))
 	added.settings, added.compare = strings.TrimSuffix(shopSettings, shopShortcuts), equal("fast", invoices)
+	limited := shopScenario("the view answers if it has a row policy", hidesByPolicy)
+	limited.prepare, limited.services = withLimitedUser, separate
 	recounted := strings.Replace(shopSettings, "by: [state, customer]", "by: [state, title]", 1)
 
 	runScenarios(t, []scenario{
@@ -130,7 +168,7 @@ func TestShortcuts(t *testing.T) {
 		}))),
 		shopScenario("DDL",
 			withoutReload(sql("ALTER TABLE t ADD extra int NOT NULL DEFAULT 3; ALTER TABLE customers RENAME name TO label; ALTER TABLE customers RENAME label TO name")), equalShop, fastAgain,
-			sql("ALTER TABLE t RENAME made TO issued"), wait, using([]string{byMade}, replies("List", strings.Replace(newestInvoices, "made", "issued", 1), `"issued"`)),
+			sql("ALTER TABLE t RENAME made TO issued"), wait, pause(time.Second), using([]string{byMade}, replies("List", strings.Replace(newestInvoices, "made", "issued", 1), `"issued"`)),
 			sql("ALTER TABLE t RENAME issued TO made; ALTER TABLE t DROP extra"), fastAgain,
 			sql("ALTER TABLE t ALTER id TYPE bigint, ALTER total TYPE numeric(14, 2); ALTER TABLE customers ALTER tier TYPE bigint"), fastAgain, equalShop,
 			sql("ALTER TABLE t DROP due"), fastAgain, sql("ALTER TABLE t ADD due date"), fastAgain,
@@ -170,7 +208,26 @@ func TestShortcuts(t *testing.T) {
 			sql("UPDATE t SET units = NULL, title = '"+secret+"'"), wait,
 			reconfigure(strings.NewReplacer("{name: t}", "{name: t, exclude: [title]}", `"state, title DESC"`, "state").Replace(shopSettings)), fastAgain,
 			equal(byMade, invoices, "title"), func(p *pipeline) { p.noSecretIn(p.name+".fast__by_state", p.name+"._changelog.fast__by_state") },
-			reconfigure(shopSettings),
+			succeeds("check", "shortcut fast__by_state_title_desc is no longer kept"), reconfigure(shopSettings),
+		),
+		limited,
+		shopScenario("the view answers if it has a TTL", fastAgain, func(p *pipeline) {
+			for _, view := range []string{"fast", "plain"} {
+				p.ch("ALTER TABLE {name}." + view + " MODIFY TTL toDateTime(0) + INTERVAL id SECOND WHERE id % 2 = 0 SETTINGS mutations_sync = 1")
+			}
+			all(inspected, likePlain, untilLog("has a TTL"), succeeds("replay fast plain"))(p)
+		}),
+		shopScenario("the view answers if its rule reads what the counts lack",
+			reconfigure(strings.ReplaceAll(shopSettings, "banned IS NULL AND", "COLUMNS('^due$') IS NULL AND")), wait, likePlain, untilLog("the rule reads due"), reconfigure(shopSettings),
+		),
+		apart(shopScenario("a rule that is ahead of its view",
+			func(p *pipeline) { p.configure(strings.ReplaceAll(shopSettings, "banned", "barred")) }, stop("api"), start("api"),
+			replies("Count", invoicesByKind, "unavailable", "being rebuilt with barred"),
+			func(p *pipeline) { p.configure(shopSettings) },
+		)),
+		shopScenario("a lookup that loses its unique index",
+			stop("run"), sql("ALTER TABLE customers DROP CONSTRAINT customers_code_key"), func(p *pipeline) { p.expect(2, "producer", "is not unique") },
+			sql("CREATE UNIQUE INDEX ON customers (code)"), start("run"),
 		),
 		shopScenario("requests",
 			replies("Count", `{"view": "fast", "path": "/", "viewer": {"user": "1"}, "sum": ["title"]}`, invalidArgument, "no exact sum"),

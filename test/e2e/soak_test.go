@@ -56,6 +56,8 @@ type campaign struct {
 	author *author
 	// answers counts those that the oracle has checked.
 	answers int
+	// used has the shortcuts that have given some.
+	used map[string]bool
 	// writing is held for each of the application's transactions. Whoever takes it knows that none is in doubt.
 	writing sync.Mutex
 	proxy   *faultyProxy
@@ -103,18 +105,18 @@ func TestSoak(t *testing.T) {
 			if c.answers == 0 {
 				t.Fatal("the viewers never got an answer")
 			}
-			var fromShortcuts []int
 			for _, table := range soakShortcuts {
-				if fromShortcuts = append(fromShortcuts, c.answersFrom(table)); slices.Contains(fromShortcuts, 0) {
+				if !c.used[table] {
 					t.Fatalf("no answer came from %s", table)
 				}
 			}
-			t.Logf("no violation in %d faults and %d answers; the shortcuts were read %v times; Kafka left %d transactions without markers", faults, c.answers, fromShortcuts, strings.Count(c.logs(), "without its markers"))
+			t.Logf("no violation in %d faults and %d answers; Kafka left %d transactions without markers", faults, c.answers, strings.Count(c.logs(), "without its markers"))
 		})
 	}
 }
 
 func (c *campaign) begin() {
+	c.used = map[string]bool{}
 	c.in(application, soakSchema)
 	c.proxy = c.proxyClickHouse()
 	c.configure(fmt.Sprint("max_row_bytes: ", maxDocBytes, soakSettings))
@@ -293,6 +295,10 @@ func (c *campaign) check() {
 
 	// Promise 8. The viewers have checked it, and promise 9, all along.
 	c.checkSecrets()
+	metrics, _ := c.fetchPage("api", "/metrics")
+	for _, m := range regexp.MustCompile(`treeline_api_answers_total\{.*table="(\w+)"`).FindAllStringSubmatch(metrics, -1) {
+		c.used[m[1]] = true
+	}
 
 	// Promises 4, 5 and 7. Promise 6 is checked at the end.
 	untilPG("SELECT confirmed_flush_lsn > '" + written + "'" + slotOf)(c.pipeline)

@@ -52,7 +52,9 @@ const clickHouseStrict = `<access_control_improvements>
 type ClickHouseUser struct {
 	XMLName  xml.Name // its name
 	Password string   `xml:"password"`
-	Grants   []string `xml:"grants>query"`
+	// More is further XML for the user's element.
+	More   string   `xml:",innerxml"`
+	Grants []string `xml:"grants>query"`
 }
 
 // clickHousePair has the relays' ports, so each instance reaches both shards, itself too, as any client does.
