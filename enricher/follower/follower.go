@@ -142,7 +142,9 @@ func (f *Follower) passMark() {
 	}
 	f.keeper.flush()
 	f.out.mark(least.AsOf, least.Passed)
-	f.AsOf, f.passed, f.Gathering = least.AsOf, least.Passed, false
+	// No answer's asOf gains by a commit before the marks' time moves on, and each commit makes a part that queries have to read.
+	f.Gathering = f.Gathering && least.AsOf == f.AsOf
+	f.AsOf, f.passed = least.AsOf, least.Passed
 }
 
 // Trouble says what keeps the shortcut from passing marks on, if anything does.

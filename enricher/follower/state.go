@@ -80,7 +80,7 @@ func (f *Follower) Save() error {
 	if f.keeper != nil {
 		f.keeper.flush()
 	}
-	f.Gathering = f.Shortcut.Order == nil
+	f.Gathering = true
 	return f.put(progressSpace, f.Progress)
 }
 

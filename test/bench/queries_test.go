@@ -161,13 +161,18 @@ func (q *queries) underWrites(measure func()) {
 }
 
 func (q *queries) checkAnswers() {
+	lines := 0
 	for _, question := range append(q.mix(0), gitlab.ByState(gitlab.InOrganization), gitlab.NewestOpen(q.quiet)) {
 		got, err := question.API(q.b.Context(), q.ours.api)
 		q.must(err)
+		lines += len(got)
 		for _, query := range []gitlab.Query{question.Plain, question.Tuned} {
-			if want, err := query.Ask(q.b.Context(), q.postgres); err != nil || len(want) == 0 || !slices.Equal(got, want) {
+			if want, err := query.Ask(q.b.Context(), q.postgres); err != nil || !slices.Equal(got, want) {
 				q.b.Fatalf("%s: the API gives %q, PostgreSQL %q, %v", question.Title, got, want, err)
 			}
 		}
+	}
+	if lines < 24 {
+		q.b.Fatalf("the answers have %d lines, too few for a page and two counts", lines)
 	}
 }

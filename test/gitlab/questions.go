@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"connectrpc.com/connect"
 	"github.com/jackc/pgx/v5"
 
 	pb "treeline/schemas/treeline/v1"
@@ -128,6 +129,9 @@ func ByID(id string) Question {
 	query := Query("SELECT '#' || id || ' ' || title FROM issues i WHERE id = " + id + " AND\n" + Visible)
 	return Question{"one issue by its id", query, query, func(ctx context.Context, api pb.QueryServiceClient) ([]string, error) {
 		got, err := api.Get(ctx, &pb.GetRequest{View: "hierarchy_issues", Key: map[string]string{"id": id}, Viewer: asGuest})
+		if connect.CodeOf(err) == connect.CodeNotFound {
+			return nil, nil
+		}
 		return []string{"#" + id + " " + got.GetRow().GetFields()["title"].GetStringValue()}, err
 	}}
 }
