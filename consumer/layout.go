@@ -115,11 +115,15 @@ func engine(replicated bool) string {
 
 func (l layout) create(name string, t warehouse.Table, on storage, existing map[string]field) string {
 	settings, indexed := tableSettings, 1
-	if l.target.View {
-		// A page reads a granule of every column for each of its rows, and inflates the whole block that this is in.
-		// The limit of bytes keeps its memory the same for wide rows.
-		settings += fmt.Sprintf(", index_granularity = %d, min_compress_block_size = %d, index_granularity_bytes = 1048576", l.granule(), 8*l.granule())
+	if l.target.View { // a page reads a granule for each of its rows, so this keeps its memory the same for wide ones
+		settings += ", index_granularity_bytes = 1048576"
 		indexed = 32
+	}
+	switch l.key[0] {
+	case shortcut.SortKey: // a page reads all columns of one granule in each part. A compact part has those together, in one file.
+		settings += ", index_granularity = 512, min_rows_for_wide_part = 1000000000000"
+	case shortcut.Grain: // a small namespace has a few rows in each part
+		settings += ", index_granularity = 1024, min_compress_block_size = 8192"
 	}
 	definitions := l.definitions(existing)
 	if projection := l.keyProjection(); projection != "" {
@@ -135,17 +139,6 @@ func (l layout) create(name string, t warehouse.Table, on storage, existing map[
 	return fmt.Sprintf(`CREATE TABLE %s UUID '%s' (%s, INDEX _by_version %[4]s TYPE minmax GRANULARITY %[10]d)
 		ENGINE = %[5]s(%[4]s, %[6]s) ORDER BY (%s) SETTINGS %s COMMENT %s`,
 		name, t.UUID, definitions, l.version, engine(on.replicated), l.deleted, quoteAll(l.key), settings, t.SQL(), indexed)
-}
-
-// granule returns the rows in one of a view's or a shortcut's. Smaller ones make small reads cheaper, and merges dearer.
-func (l layout) granule() int {
-	switch l.key[0] {
-	case shortcut.SortKey:
-		return 512
-	case shortcut.Grain:
-		return 1024
-	}
-	return 2048
 }
 
 const (

@@ -105,6 +105,9 @@ func cellOf(t column.Type, sql string) string {
 	if t.Array {
 		return sql + "::Array(Nullable(String))"
 	}
+	if t.IsInteger() { // cheaper to analyze than a cast
+		return "[toString(" + sql + ")]"
+	}
 	return "[" + sql + "::Nullable(String)]"
 }
 

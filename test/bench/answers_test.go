@@ -62,16 +62,27 @@ func (q *queries) besideSortIndex() {
 }
 
 // besideRelease has the questions that should have become faster, and those that no shortcut helps. It starts at one of the projects.
-func (q *queries) besideRelease(first int) {
-	both := func(title string, nth func(n int) gitlab.Question) {
-		q.race(title, varying(func(n int) contender { return q.ours.ask(nth(n)) }), varying(func(n int) contender { return q.released.ask(nth(n)) }),
-			varying(func(n int) contender { return q.byPostgres("tuned", nth(n).Tuned, q.postgres) }))
+func (q *queries) besideRelease(first int, presets ...*preset) {
+	race := func(title string, of func(p *preset) contender) {
+		var contenders []contender
+		for _, p := range presets {
+			contenders = append(contenders, of(p))
+		}
+		q.race(title, contenders...)
 	}
-	both("the issues by state in a project", func(n int) gitlab.Question { return gitlab.ByState(q.project(first + n)) })
-	both("the page of a project", func(n int) gitlab.Question { return gitlab.NewestOpen(q.project(first + n)) })
-	both("the page of a quiet group", func(int) gitlab.Question { return gitlab.NewestOpen(q.quiet) })
-	q.race("one issue by its id", varying(func(n int) contender { return q.ours.ask(gitlab.ByID(q.id(n))) }),
-		varying(func(n int) contender { return q.released.ask(gitlab.ListedByID(q.id(n))) }))
+	asking := func(nth func(n int) gitlab.Question) func(*preset) contender {
+		return func(p *preset) contender { return varying(func(n int) contender { return p.ask(nth(n)) }) }
+	}
+	race("the issues by state in a project", asking(func(n int) gitlab.Question { return gitlab.ByState(q.project(first + n)) }))
+	race("the page of a project", asking(func(n int) gitlab.Question { return gitlab.NewestOpen(q.project(first + n)) }))
+	race("the page of a quiet group", asking(func(int) gitlab.Question { return gitlab.NewestOpen(q.quiet) }))
+	race("one issue by its id", func(p *preset) contender {
+		byID := gitlab.ByID
+		if p == q.released {
+			byID = gitlab.ListedByID
+		}
+		return varying(func(n int) contender { return p.ask(byID(q.id(n))) })
+	})
 
 	newest := func(limit int32, filters ...*pb.Filter) *pb.ListRequest {
 		return &pb.ListRequest{
@@ -87,17 +98,20 @@ func (q *queries) besideRelease(first int) {
 			return list(p, newest(20, &pb.Filter{Column: "author_id", Op: pb.Op_OP_IN, Values: []string{fmt.Sprint(4000 + first + n)}}))
 		})
 	}
-	q.race("a page with a rare filter", rare(q.ours), rare(q.released))
+	race("a page with a rare filter", rare)
 
-	deep := newest(1000)
-	deep.Columns = []string{"id"}
-	for range 10 {
-		page, err := q.ours.api.List(q.b.Context(), deep)
-		q.must(err)
-		deep.Cursor = page.NextCursor
+	deep := func(p *preset) contender {
+		r := newest(1000)
+		r.Columns = []string{"id"}
+		for range 10 {
+			page, err := p.api.List(q.b.Context(), r)
+			q.must(err)
+			r.Cursor = page.NextCursor
+		}
+		r.Limit, r.Columns = 20, nil
+		return list(p, r)
 	}
-	deep.Limit, deep.Columns = 20, nil
-	q.race("the page after 10,000 issues", list(q.ours, deep), list(q.released, deep))
+	race("the page after 10,000 issues", deep)
 }
 
 // grow moves root groups into BigGroup, the largest first, until it has gained so many issues.

@@ -29,11 +29,11 @@ func (q *queries) printStorage() {
 	stored := func(dir, part string) float64 { return q.bytesIn(dir, part) / issues }
 	kafka, state := q.servers.Kafka.Dir, filepath.Join(filepath.Dir(q.config), "state")
 	fmt.Printf("bytes for each issue: its topic %.0f, the view's %.0f, the changelog %.0f, all topics %.0f; the view's store %.0f, all stores %.0f\n",
-		stored(kafka, ".public.issues-"), stored(kafka, q.name+".hierarchy_issues-"), stored(kafka, "_changelog.hierarchy_issues-"), stored(kafka, q.name+"."),
+		stored(kafka, q.name+".public.issues-"), stored(kafka, q.name+".hierarchy_issues-"), stored(kafka, q.name+"._changelog.hierarchy_issues-"), stored(kafka, q.name+"."),
 		stored(state, "hierarchy_issues/"), stored(state, ""))
 	for _, shortcut := range []string{"hierarchy_issues__by_created_at_desc", "hierarchy_issues__counts"} {
 		fmt.Printf("  %s: its topic %.0f, its changelog %.0f, its store %.0f\n", shortcut,
-			stored(kafka, q.name+"."+shortcut+"-"), stored(kafka, "_changelog."+shortcut+"-"), stored(state, shortcut))
+			stored(kafka, q.name+"."+shortcut+"-"), stored(kafka, q.name+"._changelog."+shortcut+"-"), stored(state, shortcut))
 	}
 	fmt.Println("bytes for each row in ClickHouse:", q.value(`SELECT groupArray((table, size)) FROM (SELECT table, round(sum(bytes_on_disk) / sum(rows)) AS size
 		FROM system.parts WHERE active AND database = '`+q.name+`' AND (table = 'siphon_issues' OR startsWith(table, 'hierarchy_issues')) GROUP BY table)`))

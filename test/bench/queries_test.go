@@ -61,12 +61,15 @@ func BenchmarkQueries(b *testing.B) {
 	q.besidePostgres()
 	q.besideSortIndex()
 
+	// Two pipelines at work would leave no CPU for the questions, so under writes they take turns.
+	q.underWrites(func() { q.besideRelease(clients, q.ours) })
+	q.ours.park()
 	q.released.catchUp("those writes")
-	q.underWrites(func() { q.besideRelease(clients) })
+	q.underWrites(func() { q.besideRelease(clients, q.released) })
 	q.released.wait(q.released.services...)
-	q.ours.wait(q.ours.services...)
+	q.ours.catchUp("those writes")
 	fmt.Println("WITHOUT WRITES")
-	q.besideRelease(4 * clients)
+	q.besideRelease(4*clients, q.ours, q.released)
 	q.checkAnswers()
 
 	if os.Getenv("BENCH_LAYOUTS") != "" {
@@ -132,7 +135,7 @@ func (q *queries) byPostgres(form string, query gitlab.Query, conn *pgx.Conn) co
 	return contender{"PostgreSQL, " + form, func() error { _, err := query.Ask(q.b.Context(), conn); return err }}
 }
 
-func (q *queries) race(title string, contenders ...contender) { q.rig.race(title, 21, contenders...) }
+func (q *queries) race(title string, contenders ...contender) { q.rig.race(title, 15, contenders...) }
 
 // varying is another contender in each round, so that the API knows nothing of its place or its filter yet.
 func varying(nth func(n int) contender) contender {
