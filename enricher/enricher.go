@@ -5,8 +5,6 @@ package enricher
 import (
 	"context"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/identity"
@@ -33,7 +31,7 @@ func (s Service) Run(ctx context.Context) error {
 			written = append(written, t.Topic, s.Config.ChangelogTopic(t.Name))
 		}
 	}
-	cache := pebble.NewCache(cacheBytes(s.Config))
+	cache := newCache(targets)
 	defer cache.Unref()
 	return service.Retry(ctx, s.Log, func(ctx context.Context) error {
 		if _, err := s.Kafka.Describe(ctx, topics...); err != nil {

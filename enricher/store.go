@@ -61,20 +61,13 @@ func memTableBytes(t config.Target) int64 {
 	return 16 << 20
 }
 
-// cacheBytes is for all of a process's stores. Each one's two memtables count against it.
-func cacheBytes(c *config.Config) int64 {
+// newCache serves all of a process's stores. Each one's two memtables count against it.
+func newCache(targets map[string]config.Target) *pebble.Cache {
 	size := int64(48 << 20)
-	for _, t := range c.Targets() {
-		if t.View {
-			size += 2 * memTableBytes(t)
-		}
+	for _, t := range targets {
+		size += 2 * memTableBytes(t)
 	}
-	return size
-}
-
-// MemoryGoal is the heap that an enricher should keep to by collecting more often: its cache, and each task's batches and queues.
-func MemoryGoal(c *config.Config) int64 {
-	return max(cacheBytes(c)+int64(len(c.Views)+len(c.Shortcuts))*32<<20+128<<20, 512<<20)
+	return pebble.NewCache(size)
 }
 
 // openStore takes the first of dir, dir.1, ... that no other process holds, as one that hangs still does.

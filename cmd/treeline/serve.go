@@ -61,11 +61,9 @@ func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger)
 	if !web.Loopback(c.HTTP.Listen) && len(c.HTTP.Tokens) == 0 {
 		log.Warn("serving only health and metrics; off loopback all else needs http.tokens")
 	}
-	if (command == "enricher" || command == "consumer" || command == "run") && os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50) // their heaps are large buffers without pointers, so collecting more often costs little
-	}
-	if command == "enricher" && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(enricher.MemoryGoal(c))
+	// These heaps are large buffers without pointers, so collecting more often costs little.
+	if percent := map[string]int{"enricher": 20, "run": 35, "consumer": 50}[command]; percent != 0 && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
 	}
 	// This is never touched, so it takes no memory. It keeps a small heap from being collected many times a second.
 	defer runtime.KeepAlive(make([]byte, 32<<20))
