@@ -66,7 +66,7 @@ func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate
 	order := shortcut.BindOrder(a.config, candidate, s.columns)
 	root := order.Root([]byte(s.place.path))
 	last, sortable := p.ordinals(order, p.last)
-	request := fmt.Sprint(p.cursors.request, l.Viewer, p.limit, p.last == nil)
+	request := l.kind(s, candidate.Name, p)
 	if _, inVain := a.inVain.get(request); inVain || root == nil || !sortable {
 		return nil, nil
 	}
@@ -91,6 +91,20 @@ func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate
 		l.response = p.response(rows)
 		return len(rows) > 0, err
 	}}, nil
+}
+
+// kind is the same for requests that are likely to fare alike in an order. If one author or label is rare, most are, whoever asks.
+func (l *listing) kind(s *selection, table string, p *page) string {
+	kind, viewer := fmt.Sprintf("%s %q %d %t", table, s.place.path, p.limit, p.last == nil), l.Viewer
+	for _, f := range l.Filters {
+		kind += fmt.Sprintf(" %q %d", f.Column, f.Op)
+		if t := s.columns[s.placeOf(f.Column)].Type; !t.Array && (t.Kind == column.Bool || t.Kind == column.Int16 || t.Kind == column.Label) {
+			kind += fmt.Sprintf(" %q", f.Values)
+		} else {
+			viewer = nil
+		}
+	}
+	return fmt.Sprintf("%s %q", kind, viewer)
 }
 
 // inOrder returns a page's statement on an order. Once the budget is spent every row passes, which ends the reading, and a last cell says whether it was wanted.

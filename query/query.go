@@ -28,7 +28,7 @@ type Service struct {
 
 // choices only steer the choice of a shortcut. No answer is kept.
 type choices struct {
-	// sizes has the number of rows by view and path, and inVain the requests for which an order was read to no avail.
+	// sizes has the number of rows by view and path, and inVain the kinds of request for which an order was read to no avail.
 	sizes  memo[int64]
 	inVain memo[struct{}]
 	// likeness has what isLike found, and warned the shortcuts that it has logged.

@@ -229,6 +229,15 @@ func TestShortcuts(t *testing.T) {
 			stop("run"), sql("ALTER TABLE customers DROP CONSTRAINT customers_code_key"), func(p *pipeline) { p.expect(2, "producer", "is not unique") },
 			sql("CREATE UNIQUE INDEX ON customers (code)"), start("run"),
 		),
+		shopScenario("an order that was read in vain is left alone", fastAgain, func(p *pipeline) {
+			before := p.answersFrom(byMade)
+			for _, id := range []string{"1", "19", "37"} {
+				replies("List", strings.Replace(newestInvoices, "{", `{"filters": [{"column": "id", "op": "OP_IN", "values": ["`+id+`"]}], `, 1), `"rows"`)(p)
+			}
+			if read := p.answersFrom(byMade) - before; read != 1 {
+				p.Fatalf("the order was read %d times, want once", read)
+			}
+		}),
 		shopScenario("requests",
 			replies("Count", `{"view": "fast", "path": "/", "viewer": {"user": "1"}, "sum": ["title"]}`, invalidArgument, "no exact sum"),
 			replies("Count", `{"view": "fast", "path": "/", "viewer": {"user": "1"}, "groupByTime": {"column": "state", "unit": "UNIT_DAY"}}`, invalidArgument, "a date or a timestamp"),
