@@ -44,9 +44,9 @@ func zeroScenario(name, before, way string) scenario {
   {name: items, table: t, namespace: n}, {name: blind, table: t, namespace: n, exclude: [n]},
   {name: by_project, table: t, namespace: project, via: {table: projects, namespace: home}}]}`,
 		steps: []step{
-			inEachView(zero+`, "groupByChild": true`, `{"count":"3"`, `{"key":{},"count":"2"}`, `"childNamespaceId":"5","count":"1"`),
+			inEachView(zero+`, "groupByChild": true`, `{"count":"3"`, `{"key":{},"count":"2",`, `"childNamespaceId":"5","count":"1"`),
 			replies("List", `{"view": "items", "columns": ["id"], `+zero+"}", `"rows":[{"id":"1"},{"id":"2"},{"id":"3"}]`),
-			inEachView(`"path": "/", "groupByChild": true`, `"childNamespaceId":"0","count":"3"`, `{"key":{},"count":"3"}`),
+			inEachView(`"path": "/", "groupByChild": true`, `"childNamespaceId":"0","count":"3"`, `{"key":{},"count":"3",`),
 			countUnder("0/", `"count":"6"`), countUnder("0/5", `"count":"1"`),
 			// While the paths lag, 0/ does not say whether it was a root or cut off.
 			refusing("namespace_traversal_paths", "toString(id) != '0'",

@@ -5,6 +5,7 @@ import (
 	"encoding/xml"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,10 +29,18 @@ func stopMerges(tables ...string) step {
 	}
 }
 
-// answersFrom counts the API's statements that have read a table for a page or a count.
+// answersFrom returns how many answers the running API has taken from a table.
 func (p *pipeline) answersFrom(table string) int {
-	p.ch("SYSTEM FLUSH LOGS")
-	n, err := strconv.Atoi(p.chValue("SELECT count() FROM system.query_log WHERE type = 'QueryFinish' AND current_database = '{name}' AND position(query, 'FROM " + table + " AS ') > 0"))
+	service := "api"
+	if p.services[service] == nil {
+		service = "run"
+	}
+	metrics, _ := p.fetchPage(service, "/metrics")
+	found := regexp.MustCompile(`treeline_api_answers_total\{.*table="` + table + `"\} (\d+)`).FindStringSubmatch(metrics)
+	if found == nil {
+		return 0
+	}
+	n, err := strconv.Atoi(found[1])
 	p.must(err)
 	return n
 }
@@ -123,6 +132,15 @@ func hidesByPolicy(p *pipeline) {
 	all(likePlain, replies("Get", `{"view": "fast", "key": {"id": "16"}, "viewer": {"user": "2"}}`, "not_found"), untilLog("has a row policy"))(p)
 }
 
+// readsOrderOnce asks for three pages with a rare filter.
+func readsOrderOnce(p *pipeline) {
+	for _, id := range []string{"1", "19", "37"} {
+		replies("List", strings.Replace(newestInvoices, "{", `{"filters": [{"column": "id", "op": "OP_IN", "values": ["`+id+`"]}], `, 1), `"rows"`)(p)
+	}
+	p.ch("SYSTEM FLUSH LOGS")
+	chIs("SELECT count() FROM system.query_log WHERE type = 'QueryFinish' AND current_database = '{name}' AND query LIKE '%id IN \\_CAST%FROM "+byMade+" AS %'", "1")(p)
+}
+
 func withLimitedUser(p *pipeline) {
 	const filter = "<filter>id % 2 = 1</filter>"
 	server, err := servers.StartClickHouse(p.Context(), []stack.ClickHouseUser{{
@@ -157,6 +175,8 @@ func TestShortcuts(t *testing.T) {
 	added.settings, added.compare = strings.TrimSuffix(shopSettings, shopShortcuts), equal("fast", invoices)
 	limited := shopScenario("the view answers if it has a row policy", hidesByPolicy)
 	limited.prepare, limited.services = withLimitedUser, separate
+	inVain := shopScenario("an order that was read in vain is left alone", fastAgain, readsOrderOnce)
+	inVain.prepare = withLimitedUser // for a ClickHouse of its own: one that has crashed keeps no query log
 	recounted := strings.Replace(shopSettings, "by: [state, customer]", "by: [state, title]", 1)
 
 	runScenarios(t, []scenario{
@@ -229,15 +249,7 @@ func TestShortcuts(t *testing.T) {
 			stop("run"), sql("ALTER TABLE customers DROP CONSTRAINT customers_code_key"), func(p *pipeline) { p.expect(2, "producer", "is not unique") },
 			sql("CREATE UNIQUE INDEX ON customers (code)"), start("run"),
 		),
-		shopScenario("an order that was read in vain is left alone", fastAgain, func(p *pipeline) {
-			before := p.answersFrom(byMade)
-			for _, id := range []string{"1", "19", "37"} {
-				replies("List", strings.Replace(newestInvoices, "{", `{"filters": [{"column": "id", "op": "OP_IN", "values": ["`+id+`"]}], `, 1), `"rows"`)(p)
-			}
-			if read := p.answersFrom(byMade) - before; read != 1 {
-				p.Fatalf("the order was read %d times, want once", read)
-			}
-		}),
+		inVain,
 		shopScenario("requests",
 			replies("Count", `{"view": "fast", "path": "/", "viewer": {"user": "1"}, "sum": ["title"]}`, invalidArgument, "no exact sum"),
 			replies("Count", `{"view": "fast", "path": "/", "viewer": {"user": "1"}, "groupByTime": {"column": "state", "unit": "UNIT_DAY"}}`, invalidArgument, "a date or a timestamp"),
@@ -253,7 +265,7 @@ func TestShortcuts(t *testing.T) {
 				replies("Get", `{"view": "fast", "key": {"id": "-1"}, "viewer": {"user": "1"}}`, hidden, "not_found")(p)
 			},
 			sql("UPDATE t SET total = 'NaN', made = 'infinity' WHERE id = 1"), wait,
-			using([]string{shopCounts}, replies("Count", invoicesByKind, "failed_precondition", "NaN")),
+			replies("Count", invoicesByKind, "failed_precondition", "NaN"),
 			replies("Count", strings.Replace(invoicesByKind, "fast", "plain", 1), "failed_precondition", "NaN"),
 			replies("List", newestInvoices, `"made":"infinity"`), sql("DELETE FROM t WHERE id = 1"), fastAgain,
 		),

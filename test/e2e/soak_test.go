@@ -295,9 +295,8 @@ func (c *campaign) check() {
 
 	// Promise 8. The viewers have checked it, and promise 9, all along.
 	c.checkSecrets()
-	metrics, _ := c.fetchPage("api", "/metrics")
-	for _, m := range regexp.MustCompile(`treeline_api_answers_total\{.*table="(\w+)"`).FindAllStringSubmatch(metrics, -1) {
-		c.used[m[1]] = true
+	for _, table := range soakShortcuts {
+		c.used[table] = c.used[table] || c.answersFrom(table) > 0
 	}
 
 	// Promises 4, 5 and 7. Promise 6 is checked at the end.
