@@ -56,8 +56,6 @@ type campaign struct {
 	author *author
 	// answers counts those that the oracle has checked.
 	answers int
-	// used has the shortcuts that have given some.
-	used map[string]bool
 	// writing is held for each of the application's transactions. Whoever takes it knows that none is in doubt.
 	writing sync.Mutex
 	proxy   *faultyProxy
@@ -105,18 +103,13 @@ func TestSoak(t *testing.T) {
 			if c.answers == 0 {
 				t.Fatal("the viewers never got an answer")
 			}
-			for _, table := range soakShortcuts {
-				if !c.used[table] {
-					t.Fatalf("no answer came from %s", table)
-				}
-			}
+			c.readersReachShortcuts()
 			t.Logf("no violation in %d faults and %d answers; Kafka left %d transactions without markers", faults, c.answers, strings.Count(c.logs(), "without its markers"))
 		})
 	}
 }
 
 func (c *campaign) begin() {
-	c.used = map[string]bool{}
 	c.in(application, soakSchema)
 	c.proxy = c.proxyClickHouse()
 	c.configure(fmt.Sprint("max_row_bytes: ", maxDocBytes, soakSettings))
@@ -162,6 +155,15 @@ func (c *campaign) round(faults []fault) {
 	}
 	c.commands = nil
 	c.check()
+}
+
+// readersReachShortcuts shows that the readers' requests are ones which the shortcuts answer. A fault may have reset the API's counts.
+func (c *campaign) readersReachShortcuts() {
+	c.under(together(c.read(), c.view()), pause(time.Second), func(p *pipeline) {
+		for _, table := range soakShortcuts {
+			p.until("an answer comes from "+table, func() bool { return p.answersFrom(table) > 0 })
+		}
+	})
 }
 
 func (c *campaign) idle(upTo time.Duration) { time.Sleep(time.Duration(c.random.Int64N(int64(upTo)))) }
@@ -295,9 +297,6 @@ func (c *campaign) check() {
 
 	// Promise 8. The viewers have checked it, and promise 9, all along.
 	c.checkSecrets()
-	for _, table := range soakShortcuts {
-		c.used[table] = c.used[table] || c.answersFrom(table) > 0
-	}
 
 	// Promises 4, 5 and 7. Promise 6 is checked at the end.
 	untilPG("SELECT confirmed_flush_lsn > '" + written + "'" + slotOf)(c.pipeline)
