@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"treeline/pkg/column"
 	"treeline/pkg/config"
 	pb "treeline/schemas/treeline/v1"
 )
@@ -67,9 +68,10 @@ type attempt struct {
 	viewer  parameters
 	asked   place
 	demand  demand
-	// state is of the latest try, and source the table that has answered it.
-	state  *state
-	source string
+	// state is of the latest try, columns are the view's in it, and source is the table that has answered it.
+	state   *state
+	columns []column.Column
+	source  string
 }
 
 func (a *attempt) try(ctx context.Context) (err error) {
@@ -80,6 +82,7 @@ func (a *attempt) try(ctx context.Context) (err error) {
 	if a.state, err = a.progress.await(ctx, tables, a.rule, a.demand, a.config.API.Timeout); err != nil {
 		return a.explain(ctx, err)
 	}
+	a.columns = a.state.tables[a.request.GetView()].Columns.List()
 	ctx, cancel := context.WithTimeout(ctx, a.config.API.Timeout)
 	defer cancel()
 	err = a.query(ctx)
@@ -90,7 +93,7 @@ func (a *attempt) try(ctx context.Context) (err error) {
 }
 
 func (a *attempt) query(ctx context.Context) error {
-	if name := a.rule.awaits(a.state.tables[a.request.GetView()].Columns.List()); name != "" {
+	if name := a.rule.awaits(a.columns); name != "" {
 		return refuse(connect.CodeUnavailable, "%s is being rebuilt with %s, which its rule reads; try again when `treeline wait` has returned", a.request.GetView(), name)
 	}
 	if err := a.admit(ctx, a.rule, a.viewer); err != nil {

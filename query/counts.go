@@ -13,8 +13,11 @@ import (
 
 // A grain has no more groups under a path than the view has rows, so the counts answer whatever they cover.
 func (c *counting) route(_ context.Context, a *attempt, s *selection, candidate config.Shortcut) (*route, error) {
+	if candidate.Order != nil {
+		return nil, nil
+	}
 	t, err := s.tally(c.CountRequest, a.config.API.MaxGroups)
-	if err != nil || candidate.Order != nil {
+	if err != nil {
 		return nil, err
 	}
 	counts := shortcut.BindCounts(candidate.View, s.columns)

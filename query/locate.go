@@ -95,9 +95,9 @@ func (a *attempt) locateAll(ctx context.Context) (place, error) {
 
 // lookUp returns a namespace's place, which has no path if there is no such namespace.
 func (a *attempt) lookUp(ctx context.Context, namespace string) (place, error) {
-	columns, err := columnsOf(config.PathsView, a.state.tables[config.PathsView])
-	if err != nil {
-		return place{}, err
+	columns := a.state.tables[config.PathsView].Columns.List()
+	if len(columns) == 0 {
+		return place{}, undescribed(config.PathsView)
 	}
 	id, values := columns[len(columns)-1], parameters{}
 	text, ok := parseValue(id.Type, namespace)

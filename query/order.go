@@ -59,8 +59,11 @@ func (a *attempt) knownSize(path string) (size int64, known bool) {
 }
 
 func (l *listing) route(ctx context.Context, a *attempt, s *selection, candidate config.Shortcut) (*route, error) {
+	if candidate.Order == nil {
+		return nil, nil
+	}
 	p, err := s.page(l.ListRequest)
-	if err != nil || candidate.Order == nil {
+	if err != nil {
 		return nil, err
 	}
 	order := shortcut.BindOrder(a.config, candidate, s.columns)

@@ -30,19 +30,15 @@ type selection struct {
 	conditions []string
 }
 
-func columnsOf(name string, table warehouse.Progress) ([]column.Column, error) {
-	columns := table.Columns.List()
-	if len(columns) == 0 {
-		return nil, refuse(connect.CodeUnavailable, "ClickHouse table %s does not describe its columns yet; start the consumer", name)
-	}
-	return columns, nil
+func undescribed(table string) error {
+	return refuse(connect.CodeUnavailable, "ClickHouse table %s does not describe its columns yet; start the consumer", table)
 }
 
 func (a *attempt) selectRows(where place) (s *selection, err error) {
 	r := a.request
-	s = &selection{view: r.GetView(), place: where, parameters: maps.Clone(a.viewer), conditions: []string{"true"}}
-	if s.columns, err = columnsOf(s.view, a.state.tables[s.view]); err != nil {
-		return nil, err
+	s = &selection{view: r.GetView(), columns: a.columns, place: where, parameters: maps.Clone(a.viewer), conditions: []string{"true"}}
+	if len(s.columns) == 0 {
+		return nil, undescribed(s.view)
 	}
 	if where.namespace != "" && where.cutOff != "" {
 		s.conditions = append(s.conditions, "NOT "+where.cutOff)
