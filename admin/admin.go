@@ -27,7 +27,7 @@ type Admin struct {
 const pollEvery = 100 * time.Millisecond
 
 // now returns the source's time, waiting for a server that is starting.
-func (a Admin) now(ctx context.Context) (event.Version, error) {
+func (a Admin) now(ctx context.Context) (event.Time, error) {
 	for {
 		conn, err := postgres.Connect(ctx, a.Config)
 		if err == nil {

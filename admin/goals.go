@@ -14,17 +14,17 @@ import (
 // A wait goes by that mark's place in the producer's order. By its time alone, a step of the source's clock could end the wait early.
 type goals struct {
 	admin   Admin
-	since   event.Version
+	since   event.Time
 	records *kafka.Map
 	// marks has the version of each target's mark, once it is known.
-	marks map[string]event.Version
+	marks map[string]event.Sequence
 	// judged is the last time of a probe that was looked at. passed says that one has come back which was sent after since.
-	judged event.Version
+	judged event.Time
 	passed bool
 }
 
-func newGoals(a Admin, since event.Version) *goals {
-	return &goals{admin: a, since: since, records: a.Kafka.Map(a.Config.CheckpointTopic()), marks: map[string]event.Version{}}
+func newGoals(a Admin, since event.Time) *goals {
+	return &goals{admin: a, since: since, records: a.Kafka.Map(a.Config.CheckpointTopic()), marks: map[string]event.Sequence{}}
 }
 
 func (g *goals) close() { g.records.Close() }
@@ -50,7 +50,7 @@ func (g *goals) update(ctx context.Context, targets []config.Target) error {
 	}
 	for _, t := range targets {
 		if g.passed && g.marks[t.Name] == 0 && !slices.ContainsFunc(sources(t), loading) {
-			g.marks[t.Name] = checkpoint.Position.Version
+			g.marks[t.Name] = event.Sequence(checkpoint.Position.Version)
 		}
 	}
 	return nil

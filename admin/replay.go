@@ -71,7 +71,7 @@ func (a Admin) ReplayTargets(ctx context.Context, targets []config.Target) error
 // replay is one request, and what has become of it.
 type replay struct {
 	config.Target
-	at  event.Version
+	at  event.RequestID
 	bar *mpb.Bar
 
 	read, total int64
@@ -158,7 +158,7 @@ func (r *replay) update(tables map[string]warehouse.Progress, reports map[contro
 	case live.Replay >= r.at && live.Mark != 0:
 		r.done = true
 		r.bar.SetTotal(-1, true)
-	case refusal.AsOf >= r.at:
+	case event.RequestID(refusal.AsOf) >= r.at:
 		r.refusal = refusal
 	case fault.Gap && live.Mark == 0:
 		r.refusal = fault

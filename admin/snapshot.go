@@ -43,13 +43,14 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	if err != nil {
 		return err
 	}
+	id := event.RequestID(now)
 	for _, t := range targets { // the owners take up only later requests, and the source's clock may have gone back
 		for _, name := range append(sources(t), t.Name) {
-			now = requests[name].At.Next(now)
+			id = max(id, requests[name].At.Next(now))
 		}
 	}
 
-	w := &waiter{Admin: a, rebuilt: map[string]event.Version{}, mendViews: all}
+	w := &waiter{Admin: a, rebuilt: map[string]event.RequestID{}, mendViews: all}
 	var tables, ruled []string
 	for _, t := range targets {
 		if t.Of == "" {
@@ -62,7 +63,7 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 		}):
 			ruled, w.mendViews = append(ruled, t.Name), true
 		default:
-			if err := w.rebuild(ctx, t.Name, now); err != nil {
+			if err := w.rebuild(ctx, t.Name, id); err != nil {
 				return err
 			}
 		}
@@ -70,11 +71,11 @@ func (a Admin) Snapshot(ctx context.Context, names []string, rate int) error {
 	slices.Sort(tables)
 	tables = slices.Compact(tables)
 	for _, table := range tables {
-		if err := a.Board.Ask(ctx, table, control.Request{At: now, All: all, Rate: rate}); err != nil {
+		if err := a.Board.Ask(ctx, table, control.Request{At: id, All: all, Rate: rate}); err != nil {
 			return err
 		}
 	}
-	if err := a.followLoads(ctx, tables, now, all); err != nil {
+	if err := a.followLoads(ctx, tables, id, all); err != nil {
 		return err
 	}
 
@@ -104,7 +105,7 @@ func (w *waiter) replayOrRebuild(ctx context.Context, view string) error {
 	if r, refused := errors.AsType[control.Report](err); !refused || !r.Gap {
 		return err
 	}
-	if err := w.rebuild(ctx, view, w.since); err != nil {
+	if err := w.rebuild(ctx, view, event.RequestID(w.since)); err != nil {
 		return err
 	}
 	return w.wait(ctx)
@@ -136,7 +137,7 @@ func (a Admin) WithShortcuts(targets []config.Target) []config.Target {
 }
 
 // followLoads shows progress until the producer has read the tables that it can.
-func (a Admin) followLoads(ctx context.Context, tables []string, asked event.Version, all bool) error {
+func (a Admin) followLoads(ctx context.Context, tables []string, asked event.RequestID, all bool) error {
 	progress := mpb.NewWithContext(ctx, mpb.WithOutput(a.Out), mpb.WithWidth(40))
 	var summary strings.Builder
 	defer func() {
@@ -168,7 +169,7 @@ func (a Admin) followLoads(ctx context.Context, tables []string, asked event.Ver
 			continue
 		}
 		if r, stopped := reports[control.Subject{Stage: control.Producer}]; stopped {
-			if trouble = r; r.Gap && r.AsOf >= asked && !all {
+			if trouble = r; r.Gap && r.AsOf >= event.Time(asked) && !all {
 				return r
 			}
 		}
@@ -182,10 +183,10 @@ func (a Admin) followLoads(ctx context.Context, tables []string, asked event.Ver
 		for name, bar := range bars {
 			t, r := checkpoint.Tables[name], reports[control.Subject{Stage: control.Producer, Target: name}]
 			switch {
-			case t == nil && checkpoint.Position.CommitTime > asked, t != nil && t.TopicID == "":
+			case t == nil && checkpoint.Position.CommitTime > event.Time(asked), t != nil && t.TopicID == "":
 				return fmt.Errorf("the producer does not know table %s; restart it with this configuration", name)
 			case t == nil || t.Request < asked:
-			case t.Whole() || r.AsOf >= asked && !r.Gap: // the wait that follows names the fault
+			case t.Whole() || r.AsOf >= event.Time(asked) && !r.Gap: // the wait that follows names the fault
 				fmt.Fprintf(&summary, "%s: %d rows read\n", name, t.Load.Rows)
 				bar.SetTotal(-1, true)
 				delete(bars, name)

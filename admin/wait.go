@@ -26,7 +26,7 @@ func (a Admin) Wait(ctx context.Context, timeout time.Duration) error {
 }
 
 // Await returns once the targets are whole up to a source time. It fails for one that needs an operator, but not for rows set aside.
-func (a Admin) Await(ctx context.Context, db *warehouse.DB, targets []config.Target, since event.Version) error {
+func (a Admin) Await(ctx context.Context, db *warehouse.DB, targets []config.Target, since event.Time) error {
 	stuck, err := (&waiter{Admin: a, targets: targets, db: db, since: since}).await(ctx)
 	return errors.Join(err, stuck)
 }
@@ -35,11 +35,11 @@ type waiter struct {
 	Admin
 	targets []config.Target
 	// rebuilt gives, for views that were asked to rebuild, the time of asking. With mendViews, a view's gap makes the waiter ask.
-	rebuilt   map[string]event.Version
+	rebuilt   map[string]event.RequestID
 	mendViews bool
 
 	db    *warehouse.DB
-	since event.Version
+	since event.Time
 	goals *goals
 }
 
@@ -114,7 +114,7 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 	}
 
 	for _, t := range w.targets {
-		rebuilding := tables[t.Table].Epoch < max(w.rebuilt[t.Name], w.rebuilt[t.Of])
+		rebuilding := tables[t.Table].Epoch < event.Epoch(max(w.rebuilt[t.Name], w.rebuilt[t.Of])) // a rebuilt view's epoch is no lower than the request
 		if goal, known := w.goals.marks[t.Name]; known && !rebuilding && tables[t.Table].Passed >= goal {
 			continue
 		}
@@ -124,11 +124,11 @@ func (w *waiter) look(ctx context.Context) (s standing, err error) {
 			switch ownGap := r.Gap && about.Stage == control.Consumer && about.Target == t.Name; {
 			case !reported, r.Gap && about.Target == t.Name && (ownGap || t.Of != "") && rebuilding:
 			case r.Gap && about == control.Subject{Stage: control.Enricher, Target: t.Name} && t.Of != "" && w.mendViews:
-				if err := w.rebuild(ctx, t.Of, w.since); err != nil {
+				if err := w.rebuild(ctx, t.Of, event.RequestID(w.since)); err != nil {
 					return s, err
 				}
 			case ownGap && t.View && w.mendViews:
-				if err := w.rebuild(ctx, t.Name, w.since); err != nil {
+				if err := w.rebuild(ctx, t.Name, event.RequestID(w.since)); err != nil {
 					return s, err
 				}
 			case r.AsOf >= w.since:
@@ -170,7 +170,7 @@ func (w *waiter) subjectsWithRule(t config.Target) []control.Subject {
 	return all
 }
 
-func (w *waiter) rebuild(ctx context.Context, view string, at event.Version) error {
+func (w *waiter) rebuild(ctx context.Context, view string, at event.RequestID) error {
 	w.rebuilt[view] = at
 	return w.Board.Ask(ctx, view, control.Request{At: at})
 }

@@ -59,7 +59,10 @@ type batch struct {
 }
 
 // promise is what a mark says: the source time up to which all has been sent, and its place in the producer's order.
-type promise struct{ asOf, passed event.Version }
+type promise struct {
+	asOf   event.Time
+	passed event.Sequence
+}
 
 // source is how to read the events of one schema.
 type source struct {
@@ -84,7 +87,7 @@ func (b *batch) full() bool {
 }
 
 // nextSchema returns the schema to change to. A new epoch waits until every partition has delivered the old one's events.
-func (b *batch) nextSchema(epoch event.Version) (next *source) {
+func (b *batch) nextSchema(epoch event.Epoch) (next *source) {
 	for _, s := range b.ahead {
 		if s != nil && (next == nil || s.Revision < next.Revision) {
 			next = s
@@ -262,7 +265,7 @@ func (s *sink) add(b *batch, i int, e *event.Event, from *source) error {
 		if entry.Gap == 0 && s.target.View {
 			s.whole[i] = promise{e.AsOf, e.Passed}
 		} else if entry.Gap == 0 {
-			s.whole[i] = promise{e.AsOf, e.Version}
+			s.whole[i] = promise{e.AsOf, event.Sequence(e.Version)}
 		}
 	case e.Op == event.Sweep:
 		b.sweeps[i] = max(b.sweeps[i], e.Version)

@@ -37,7 +37,7 @@ func (s *sink) awaitRule(ctx context.Context) (advanced bool, err error) {
 }
 
 // leastPassed returns the last mark that all the tables have passed.
-func (c shared) leastPassed(ctx context.Context, tables []string) (event.Version, error) {
+func (c shared) leastPassed(ctx context.Context, tables []string) (event.Sequence, error) {
 	var shards []warehouse.Shard
 	var states []*warehouse.State
 	for _, l := range c.ledgers {
@@ -47,7 +47,7 @@ func (c shared) leastPassed(ctx context.Context, tables []string) (event.Version
 		}
 		shards, states = append(shards, l.db), append(states, state)
 	}
-	least := event.Version(math.MaxInt64)
+	least := event.Sequence(math.MaxInt64)
 	for _, name := range tables {
 		least = min(least, warehouse.ProgressOf(name, shards, states).Passed)
 	}

@@ -28,7 +28,7 @@ type replayRequests struct {
 }
 
 // asked returns the time of the target's last request, or 0 if that was refused.
-func (r *replayRequests) asked(ctx context.Context, target string) (_ event.Version, err error) {
+func (r *replayRequests) asked(ctx context.Context, target string) (_ event.RequestID, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if time.Since(r.read) > time.Second/2 {
@@ -37,7 +37,7 @@ func (r *replayRequests) asked(ctx context.Context, target string) (_ event.Vers
 		}
 		r.read = time.Now()
 	}
-	if at := r.requests[control.ReplayOf(target)].At; at > r.reports[control.Subject{Stage: control.Replay, Target: target}].AsOf {
+	if at := r.requests[control.ReplayOf(target)].At; event.Time(at) > r.reports[control.Subject{Stage: control.Replay, Target: target}].AsOf {
 		return at, nil
 	}
 	return 0, nil
@@ -46,7 +46,7 @@ func (r *replayRequests) asked(ctx context.Context, target string) (_ event.Vers
 // replayState is a serving sink's part in a replay.
 type replayState struct {
 	replay      *replay
-	replayAsked event.Version
+	replayAsked event.RequestID
 	// refusal is of the request whose time is in its AsOf.
 	refusal        *control.Report
 	replayAfter    time.Time
@@ -85,7 +85,7 @@ func (s *sink) tendReplay(ctx context.Context) (err error) {
 		}
 	}
 	if s.replay == nil {
-		if s.table.Name != s.target.Table || s.schema == nil || !s.outdated(s.table) || s.refusal != nil && s.refusal.AsOf >= s.replayAsked || time.Now().Before(s.replayAfter) {
+		if s.table.Name != s.target.Table || s.schema == nil || !s.outdated(s.table) || s.refusal != nil && s.refusal.AsOf >= event.Time(s.replayAsked) || time.Now().Before(s.replayAfter) {
 			return nil
 		}
 		return s.stumble(ctx, s.beginReplay(ctx))
@@ -216,7 +216,7 @@ func (s *sink) finishReplay(ctx context.Context) error {
 }
 
 func (s *sink) refuseReplay(ctx context.Context, r control.Report) error {
-	r.AsOf = s.replayAsked
+	r.AsOf = event.Time(s.replayAsked)
 	s.refusal, s.replayFailures = &r, 0
 	s.Log.Error("replay refused", "error", r.Text)
 	if err := s.abandonReplay(ctx); err != nil || s.replayAsked == 0 {

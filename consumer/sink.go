@@ -47,11 +47,11 @@ type sink struct {
 	starved bool
 
 	// seen is the last source time that each partition has promised, and whole the last promise that came with no gap before it.
-	seen      []event.Version
+	seen      []event.Time
 	whole     []promise
 	loggedGap bool
 	// rulePassed is how far the tables of a view's rule were last seen to have come.
-	rulePassed event.Version
+	rulePassed event.Sequence
 
 	replayState
 }
@@ -123,7 +123,7 @@ func (s *sink) open(ctx context.Context, member *kafka.Member) error {
 
 // openFeed starts reading where the entries stand.
 func (s *sink) openFeed(ctx context.Context) (err error) {
-	s.seen, s.whole = make([]event.Version, len(s.partitions)), make([]promise, len(s.partitions))
+	s.seen, s.whole = make([]event.Time, len(s.partitions)), make([]promise, len(s.partitions))
 	if s.schema != nil {
 		s.pending = s.unfinished()
 	}

@@ -27,7 +27,7 @@ type logic struct {
 	// topics has those of the inputs, then the task's own.
 	topics []kafka.Topic
 	// request is the last one to rebuild it.
-	request event.Version
+	request event.RequestID
 }
 
 func (t task) openLogic(ctx context.Context, store port.Store, out port.Output) (l logic, err error) {

@@ -180,7 +180,7 @@ func (t task) mend(ctx context.Context, e *engine.Engine, state *changelog) erro
 	}
 	for _, r := range repairs {
 		for _, row := range r.Rows {
-			e.Repair(row, r.At)
+			e.Repair(row, event.Version(r.At))
 		}
 		if err := save(ctx, e, state); err != nil {
 			return err

@@ -16,7 +16,7 @@ import (
 type watch struct {
 	task
 	topics               []kafka.Topic
-	request              event.Version
+	request              event.RequestID
 	reported             string
 	shown                control.Standing
 	shownAt, describedAt time.Time

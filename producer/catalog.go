@@ -144,7 +144,7 @@ func (p *producer) register(ctx context.Context, t *table) (err error) {
 		return err
 	}
 	if t.registered != 0 {
-		p.Log.Info("columns changed", "table", t.Name, "rebuild", t.Schema.Epoch > t.registered)
+		p.Log.Info("columns changed", "table", t.Name, "rebuild", t.Schema.Epoch > event.Epoch(t.registered))
 	}
 	t.registered, t.key = t.Schema.Revision, t.Schema.Key()
 	return nil

@@ -25,7 +25,7 @@ const (
 type waitingRow struct {
 	op      event.Op
 	from    origin
-	epoch   event.Version
+	epoch   event.Epoch
 	columns []column.Column // what cells follow
 	cells   []cell
 	// followed says that a later change of the same key is waiting too.

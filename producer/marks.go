@@ -24,7 +24,7 @@ type marks struct {
 	probes   []probe
 	returned *probe // in the transaction that is being decoded
 	// passed is the version up to which the stream has caught up with all readings of rows.
-	passed event.Version
+	passed event.Sequence
 	// lastMark is when tables were last marked. No interim mark comes before nextInterim.
 	nextTick, lastMark, nextInterim time.Time
 }
@@ -33,9 +33,9 @@ type marks struct {
 type probe struct {
 	message string
 	// passed is the last version given by then.
-	passed event.Version
+	passed event.Sequence
 	// asOf and tables are from the reading of the catalog that it follows. A witness has none.
-	asOf   event.Version
+	asOf   event.Time
 	tables []probedTable
 }
 
@@ -65,7 +65,7 @@ func (p *producer) tick(ctx context.Context) error {
 	if len(p.probes) == maxProbes {
 		return nil
 	}
-	pr := probe{message: rand.Text(), passed: p.position.Version, asOf: p.catalog.Now}
+	pr := probe{message: rand.Text(), passed: event.Sequence(p.position.Version), asOf: p.catalog.Now}
 	for _, t := range p.tables {
 		pr.tables, t.resting = append(pr.tables, probedTable{t.Membership, t.NextFloor()}), true
 		t.Load.NotBefore = min(t.Load.NotBefore, pr.asOf) // the source's clock may have gone back
@@ -156,7 +156,7 @@ func (p *producer) mark(version event.Version, tables []*table) {
 }
 
 // promise returns the time that a table's mark vouches for, when the stream has passed asOf.
-func (t *table) promise(asOf event.Version) event.Version {
+func (t *table) promise(asOf event.Time) event.Time {
 	switch {
 	case !t.Complete(), t.Ahead != 0, t.SetAside > 0 && t.governs:
 		return 0
@@ -199,7 +199,7 @@ func (p *producer) markInterim(ctx context.Context) error {
 	return nil
 }
 
-func (p *producer) report(ctx context.Context, asOf event.Version) error {
+func (p *producer) report(ctx context.Context, asOf event.Time) error {
 	for _, t := range p.tables {
 		var r control.Report
 		switch {

@@ -12,7 +12,7 @@ func TestPromise(t *testing.T) {
 	for name, c := range map[string]struct {
 		state   tracking.Table
 		governs bool
-		want    event.Version
+		want    event.Time
 	}{
 		"whole":                     {want: now},
 		"loading":                   {state: tracking.Table{Load: tracking.Load{Wanted: true}}},

@@ -156,8 +156,8 @@ func (p *producer) openTables(ctx context.Context, checkpoint *control.Checkpoin
 			if t.TopicLost {
 				p.Log.Error("table is held up; the others go on", "table", name, "error", t.topicGap(0))
 			}
-			t.Schema.Epoch = p.next(0)
-			t.Schema.Revision = t.Schema.Epoch
+			t.Schema.Epoch = event.Epoch(p.next(0))
+			t.Schema.Revision = event.Revision(t.Schema.Epoch)
 			t.Reload(now)
 		}
 		t.TopicID, t.Schema.Partitions = topic.ID, topic.Partitions

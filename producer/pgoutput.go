@@ -33,7 +33,7 @@ type message struct {
 
 	// Of Begin and Commit.
 	commit, end pglogrepl.LSN
-	time        event.Version
+	time        event.Time
 	xid         uint32
 
 	relation uint32
@@ -52,7 +52,7 @@ func (m *message) decode(data []byte) error {
 	m.kind, m.old, m.new = pglogrepl.MessageType(w.uint(1)), m.old[:0], m.new[:0]
 	switch m.kind {
 	case pglogrepl.MessageTypeBegin:
-		m.commit, m.time, m.xid = pglogrepl.LSN(w.uint(8)), event.Version(w.uint(8)+postgresEpoch), uint32(w.uint(4))
+		m.commit, m.time, m.xid = pglogrepl.LSN(w.uint(8)), event.Time(w.uint(8)+postgresEpoch), uint32(w.uint(4))
 	case pglogrepl.MessageTypeCommit:
 		w.take(1)
 		m.commit, m.end = pglogrepl.LSN(w.uint(8)), pglogrepl.LSN(w.uint(8))

@@ -173,7 +173,7 @@ func (p *producer) loop(ctx context.Context) error {
 }
 
 func (p *producer) commitPace() (least, most time.Duration) {
-	if p.catalog.Now-p.position.CommitTime > event.Version(2*backlogCommit.Microseconds()) {
+	if p.catalog.Now-p.position.CommitTime > event.Time(2*backlogCommit.Microseconds()) {
 		return backlogCommit, backlogCommit
 	}
 	return minCommit, maxCommit
@@ -186,7 +186,7 @@ func (p *producer) commitDue(loading bool) bool {
 }
 
 // next returns a version for something that happened at the given source time, or at no particular time if that is 0.
-func (p *producer) next(cause event.Version) event.Version {
-	p.position.Version = p.position.Version.Next(cause)
+func (p *producer) next(cause event.Time) event.Version {
+	p.position.Version = p.position.Version.Next(event.Version(cause))
 	return p.position.Version
 }

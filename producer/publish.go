@@ -20,7 +20,7 @@ type scratch struct {
 // origin is the source transaction behind an event, if there is one.
 type origin struct {
 	lsn  int64
-	time event.Version
+	time event.Time
 	// read says that the values are from the table, and so may be newer than the stream.
 	read bool
 }
@@ -36,7 +36,7 @@ func (p *producer) publish(ctx context.Context, t *table, op event.Op, from orig
 	}
 	e := event.Event{Schema: t.schemaID, Op: op, Version: p.next(from.time), LSN: from.lsn, Inexact: p.inexact, Row: p.row}
 	if from.read {
-		e.Needs, t.lastRead = e.Version, e.Version
+		e.Needs, t.lastRead = event.Sequence(e.Version), event.Sequence(e.Version)
 	}
 	t.unmarked = true
 	if cause == "" {
@@ -102,7 +102,7 @@ func (p *producer) encodeRow(t *table, op event.Op, cells []cell) (inexact int64
 func (p *producer) widen(t *table, i int, change func(*column.Column)) *column.Column {
 	c := t.Schema.Columns[i]
 	change(&c)
-	t.Revise(i, c, p.next(0))
+	t.Revise(i, c, event.Revision(p.next(0)))
 	t.touched = true
 	return &t.Schema.Columns[i]
 }

@@ -21,7 +21,7 @@ type table struct {
 	saved   []byte
 
 	// schemaID and key follow the revision in registered.
-	registered event.Version
+	registered event.Revision
 	schemaID   event.SchemaID
 	key        []int
 
@@ -35,7 +35,7 @@ type table struct {
 	role
 	// unmarked says that the table has had events since its last mark. lastRead is the version of the last that was read from it.
 	unmarked bool
-	lastRead event.Version
+	lastRead event.Sequence
 	// resting says that the load waits for a probe.
 	resting bool
 
@@ -65,9 +65,9 @@ func (p *producer) reload(t *table, why string) {
 }
 
 // runAhead notes that the table's topic has rows which may be newer than the stream.
-func (p *producer) runAhead(t *table) { t.Ahead, t.touched = p.next(0), true }
+func (p *producer) runAhead(t *table) { t.Ahead, t.touched = event.Sequence(p.next(0)), true }
 
-func (t *table) topicGap(asOf event.Version) control.Report {
+func (t *table) topicGap(asOf event.Time) control.Report {
 	return control.GapReport("topic "+t.Schema.Topic+" was deleted", t.Name, asOf)
 }
 

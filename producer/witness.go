@@ -15,7 +15,7 @@ import (
 // witness is the last such message.
 type witness struct {
 	// upTo is the last version given before it was sent.
-	upTo event.Version
+	upTo event.Sequence
 	// inherited says that the checkpoint's is an earlier run's, which has to be met before it is replaced.
 	inherited bool
 	message   string
@@ -26,7 +26,7 @@ func (p *producer) sendWitness(ctx context.Context) error {
 	if !slices.ContainsFunc(p.tables, func(t *table) bool { return t.lastRead > p.witness.upTo }) {
 		return nil
 	}
-	p.witness.message, p.witness.upTo = rand.Text(), p.position.Version
+	p.witness.message, p.witness.upTo = rand.Text(), event.Sequence(p.position.Version)
 	if !p.witness.inherited {
 		p.position.Witness = p.witness.message
 	}

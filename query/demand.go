@@ -75,7 +75,7 @@ const (
 // A mark from the future may come from a step of the source's clock. With the pipeline stopped it would then
 // pass for fresh until its time had come. So it counts only as far as marks have been seen to keep arriving.
 type markHistory struct {
-	mark, previous event.Version
+	mark, previous event.Time
 	// firstSeen and lastSeen are of mark.
 	firstSeen, lastSeen time.Time
 	// markAfter and previousAfter are times at which those two had not arrived yet. They are zero if no such time is known.
@@ -83,7 +83,7 @@ type markHistory struct {
 }
 
 // saw adds a reading of the ledger.
-func (h markHistory) saw(mark event.Version, began, ended time.Time) markHistory {
+func (h markHistory) saw(mark event.Time, began, ended time.Time) markHistory {
 	if mark != h.mark {
 		h = markHistory{mark: mark, previous: h.mark, firstSeen: ended, markAfter: h.lastSeen, previousAfter: h.markAfter}
 	}
@@ -94,7 +94,7 @@ func (h markHistory) saw(mark event.Version, began, ended time.Time) markHistory
 func (h markHistory) isAhead() bool { return h.mark > event.At(h.firstSeen.Add(clockSlack)) }
 
 // asOf returns the source time that the marks vouch for.
-func (h markHistory) asOf() event.Version {
+func (h markHistory) asOf() event.Time {
 	switch {
 	case !h.isAhead():
 		return h.mark

@@ -18,7 +18,7 @@ func TestMarksFromTheFuture(t *testing.T) {
 		marks  []int
 		demand demand
 		passes bool
-		asOf   event.Version
+		asOf   event.Time
 	}{
 		{"clocks in step", []int{0, 1, 2, 3, 4}, own(4), true, event.At(second(4))},
 		{"stopped", []int{0, 0, 0, 0, 0}, bounded, false, event.At(second(0))},

@@ -36,8 +36,8 @@ func (s *state) with(later *state) *state {
 }
 
 // passed returns the version up to which a table has all its rows.
-func (s *state) passed(name string) event.Version {
-	return cmp.Or(s.tables[name].Passed, s.tables[name].Mark) // a ledger of format 1 has only the mark
+func (s *state) passed(name string) event.Sequence {
+	return cmp.Or(s.tables[name].Passed, event.Sequence(s.tables[name].Mark)) // a ledger of format 1 has only the mark
 }
 
 // progressCache shares a reading of the ledger among requests. An old one only understates asOf.
@@ -117,7 +117,7 @@ func (r *reading) loading(names []string) string {
 
 // judge returns the state of loaded tables, or the reason why they cannot answer yet. The guard is the first one's.
 func (r *reading) judge(names []string, guard *rule, d demand) (*state, error) {
-	s, oldest := &state{tables: map[string]warehouse.Progress{}, reading: r}, event.Version(math.MaxInt64)
+	s, oldest := &state{tables: map[string]warehouse.Progress{}, reading: r}, event.Time(math.MaxInt64)
 	for _, name := range names {
 		if err := d.check(name, r.marks[name], r.began); err != nil {
 			return nil, err

@@ -110,7 +110,7 @@ func (a *attempt) lookUp(ctx context.Context, namespace string) (place, error) {
 	if err != nil || len(rows) == 0 {
 		return place{}, err
 	}
-	changed := event.Version(rows[0][2].integer())
+	changed := event.Sequence(rows[0][2].integer())
 	return place{
 		path: rows[0][0].text(), namespace: namespace, segment: "/" + view.Escaper.Replace(rows[0][1].text()) + "/",
 		changed: changed, moving: changed > a.state.passed(a.request.GetView()), prefixed: a.asked.prefixed,

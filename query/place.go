@@ -19,7 +19,7 @@ type place struct {
 	// moving says that its rows may be on two paths. They are then found by the segment, which is slower.
 	moving bool
 	// changed is the version at which the namespace got this path.
-	changed event.Version
+	changed event.Sequence
 	// prefixed says that a path's first segment is no namespace.
 	prefixed bool
 	// cutOff is SQL that tells the rows which are cut off from the tree from those of namespace 0. It is "" if no such need arises.

@@ -61,7 +61,7 @@ func (a *attempt) askShortcuts(ctx context.Context, where place) (found bool, er
 
 func (a *attempt) keepsUp(name string) bool {
 	mark := a.state.reading.tables[name].Mark
-	return mark != 0 && mark >= a.state.tables[a.request.GetView()].Mark-event.Version(maxShortcutLag.Microseconds())
+	return mark != 0 && mark >= a.state.tables[a.request.GetView()].Mark-event.Time(maxShortcutLag.Microseconds())
 }
 
 // follow takes a route, if its table is as the route needs it.

@@ -84,8 +84,8 @@ func (v *verdict) unreachable(system config.System) bool {
 }
 
 // lagSeconds is 0 for a stage that has reached the reading's goal, and nil for one that has passed no mark.
-func (v *verdict) lagSeconds(mark event.Version) *float64 {
-	switch due := mark + event.Version(markInterval.Microseconds()); {
+func (v *verdict) lagSeconds(mark event.Time) *float64 {
+	switch due := mark + event.Time(markInterval.Microseconds()); {
 	case mark <= event.LongAgo:
 		return nil
 	case due >= v.began:

@@ -23,7 +23,7 @@ const (
 	table, tableTopic, replica = "public.t", "p.public.t", "siphon_t"
 	paths, viewTopic           = config.PathsView, "p." + config.PathsView
 
-	began = event.Version(1e15)
+	began = event.Time(1e15)
 	end   = 100
 )
 
@@ -39,13 +39,13 @@ func testConfig(t *testing.T) *config.Config {
 	return c
 }
 
-func ago(seconds float64) event.Version { return began - event.Version(seconds*1e6) }
+func ago(seconds float64) event.Time { return began - event.Time(seconds*1e6) }
 
-func progress(mark event.Version, offset int64) warehouse.Progress {
+func progress(mark event.Time, offset int64) warehouse.Progress {
 	return warehouse.Progress{Mark: mark, Entries: map[string]map[int32]warehouse.Entry{"id": {0: {Position: offset}}}}
 }
 
-func offsets(mark event.Version, offset int64) viewOffsets {
+func offsets(mark event.Time, offset int64) viewOffsets {
 	return viewOffsets{control.Standing{Mark: mark}, map[string]map[int32]int64{tableTopic: {0: offset}}}
 }
 
@@ -81,20 +81,20 @@ func always(changes ...change) change {
 	}
 }
 
-func producerAt(mark event.Version) change {
+func producerAt(mark event.Time) change {
 	return func(r *reading) { r.log.checkpoint.Position.CommitTime = mark }
 }
 
-func enricherAt(mark event.Version, offset int64) change {
+func enricherAt(mark event.Time, offset int64) change {
 	return func(r *reading) { r.log.views[paths], r.tables[paths] = offsets(mark, offset), progress(mark, end) }
 }
 
-func consumerAt(name string, mark event.Version, offset int64) change {
+func consumerAt(name string, mark event.Time, offset int64) change {
 	return func(r *reading) { r.tables[name] = progress(mark, offset) }
 }
 
 // marksEnd leaves the readers drained, but with no mark since the given one.
-func marksEnd(mark event.Version) change {
+func marksEnd(mark event.Time) change {
 	return always(enricherAt(mark, end), consumerAt(replica, mark, end))
 }
 

@@ -125,7 +125,7 @@ func (o *Observer) firstLook(ctx context.Context, r *reading) {
 
 // lookAgain reads the slot before the checkpoint. Only between two equal checkpoints can the slot show a gap.
 func (o *Observer) lookAgain(ctx context.Context, r *reading) {
-	r.now = r.began + event.Version(time.Since(r.at).Microseconds())
+	r.now = r.began + event.Time(time.Since(r.at).Microseconds())
 	if r.source != nil {
 		r.source, r.unread[config.PostgresSystem] = ask(ctx, o, config.PostgresSystem, o.readSource)
 	}

@@ -19,7 +19,7 @@ import (
 type reading struct {
 	at time.Time
 	// began and now are the times of the first and the last look, by the source's clock if it could be read.
-	began, now event.Version
+	began, now event.Time
 	ends       map[string]topicEnd
 	// unread says why a system's part of the last look is missing.
 	unread map[config.System]error

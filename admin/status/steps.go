@@ -158,7 +158,7 @@ func (v *verdict) unseen(system config.System) State {
 }
 
 // follow sets a reader's lag in seconds. It has none during a load, which passes no marks on.
-func (v *verdict) follow(s, upstream *Step, mark event.Version, read Progress) {
+func (v *verdict) follow(s, upstream *Step, mark event.Time, read Progress) {
 	switch {
 	case upstream.State == loading, mark == 0 && read.Total == 0:
 		s.State = loading

@@ -139,14 +139,14 @@ func (v *verifier) republish(ctx context.Context, r *result, from string) error 
 }
 
 // requests divides the rows that can be mended among repairs, each with a time of its own.
-func (r *result) requests(now event.Version) (all []control.Repair) {
+func (r *result) requests(now event.Time) (all []control.Repair) {
 	bytes := 0
 	for _, d := range r.differences {
 		if d.kind == setAside {
 			continue
 		}
 		if all == nil || len(all[len(all)-1].Rows) == requestRows || bytes > requestBytes {
-			all, bytes = append(all, control.Repair{At: now + event.Version(len(all))}), 0
+			all, bytes = append(all, control.Repair{At: now + event.Time(len(all))}), 0
 		}
 		row := control.RepairRow{Key: slices.Concat(d.key.fields(r.key)...), Paths: d.paths}
 		all[len(all)-1].Rows, bytes = append(all[len(all)-1].Rows, row), bytes+len(row.Key)+len(slices.Concat(row.Paths...))

@@ -15,7 +15,7 @@ func TestRequestsAreBounded(t *testing.T) {
 		for range maxDifferences {
 			r.note(difference{kind: missing, key: key(column.AppendBinaryString(nil, strings.Repeat("k", width)))})
 		}
-		rows, times := 0, map[event.Version]bool{}
+		rows, times := 0, map[event.Time]bool{}
 		for _, request := range r.requests(1) {
 			if n := len(request.Rows); n > requestRows || (n-1)*width > requestBytes || times[request.At] {
 				t.Fatalf("the request at %d has %d keys of %d bytes", request.At, n, width)

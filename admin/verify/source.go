@@ -37,7 +37,7 @@ func (s *source) close() {
 	}
 }
 
-func (s *source) now(ctx context.Context) (event.Version, error) {
+func (s *source) now(ctx context.Context) (event.Time, error) {
 	if err := s.connect(ctx); err != nil {
 		return 0, err
 	}

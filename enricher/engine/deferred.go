@@ -18,7 +18,7 @@ func deferredKey(number int64) []byte {
 }
 
 // admit applies or defers a change of the view's rows. Its op may be a delete, or a sweep, which has no key.
-func (e *Engine) admit(in input, rowKey []byte, r row, needs event.Version) {
+func (e *Engine) admit(in input, rowKey []byte, r row, needs event.Sequence) {
 	switch {
 	case e.pathsOnly(): // its rows wait for the cut as it is
 		e.applyChange(rowKey, r, needs)
@@ -48,7 +48,7 @@ func (e *Engine) release() bool {
 		}
 		k := deferredKey(e.Progress.Released)
 		v := avro.NewReader(e.store.Get(k))
-		needs, rowKey := event.Version(v.Long()), v.Bytes()
+		needs, rowKey := event.Sequence(v.Long()), v.Bytes()
 		if needs > e.front.Passed {
 			break
 		}

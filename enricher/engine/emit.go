@@ -22,7 +22,7 @@ func (e *Engine) emit(rowKey []byte, r *row, ev event.Event) {
 		e.outInexact = append(append(e.outInexact[:0], ev.Inexact...), r.texts...)
 		ev.Inexact = e.outInexact
 	}
-	ev.Needs = max(e.front.Version, e.Progress.Cut)
+	ev.Needs = max(e.frontSequence(), e.Progress.Cut)
 	e.write(rowKey, r.path, ev)
 	if ev.IsMove() {
 		e.emitTombstone(rowKey, ev.OldPath, event.Event{Version: ev.Version - 1, OldPath: ev.OldPath})

@@ -23,12 +23,12 @@ type Setup struct {
 	Inputs []port.Topic
 	Output port.Topic
 	// Request is the last request to rebuild the view.
-	Request event.Version
+	Request event.RequestID
 	// Schemas holds the producer's present schemas by table, as far as they are known. A new state
 	// starts from them, so that the topics' history cannot bring back a column that has been excluded since.
 	Schemas map[string]*event.Schema
 	// Now puts a rebuilt view's versions above the last one's, also when the state was lost.
-	Now event.Version
+	Now event.Time
 }
 
 // Engine is not safe for concurrent use.
@@ -57,7 +57,7 @@ type Engine struct {
 	relinked bool
 	history
 	// seen is the last source time that each queue has promised.
-	seen []event.Version
+	seen []event.Time
 	// spent measures the work of this Step, in bytes.
 	spent int
 	err   error
@@ -100,6 +100,9 @@ func (e *Engine) Step(queues []port.Queue) (more bool, err error) {
 	e.Moving = e.hasMoves()
 	return e.Sated || e.exhausted(), e.err
 }
+
+// frontSequence is the front's place in the producer's order.
+func (e *Engine) frontSequence() event.Sequence { return event.Sequence(e.front.Version) }
 
 func (e *Engine) hasMoves() bool { return e.Progress.Moved < e.Progress.Round }
 

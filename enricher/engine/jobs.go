@@ -41,7 +41,8 @@ type agenda struct {
 // promise is a mark to pass on once a round's moves are done, and so many deferred changes have been released.
 type promise struct {
 	round, deferred int64
-	asOf, passed    event.Version
+	asOf            event.Time
+	passed          event.Sequence
 }
 
 func jobs(round int64, kind jobKind) []byte {

@@ -134,7 +134,7 @@ func (e *Engine) publish(rowKey []byte, r *row, path []byte) {
 	if !moved && !r.held {
 		return
 	}
-	ev, cause := event.Event{Op: event.Update}, max(r.version, e.Progress.Cut)
+	ev, cause := event.Event{Op: event.Update}, max(r.version, event.Version(e.Progress.Cut))
 	if r.path = path; r.held {
 		ev.Op, ev.LSN, r.held = r.op, r.lsn, false
 	}

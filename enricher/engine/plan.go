@@ -12,8 +12,8 @@ import (
 
 // plan is the part of the state that changes with the configuration and with DDL.
 type plan struct {
-	Definition string        `json:"Definition"`
-	Request    event.Version `json:"Request"`
+	Definition string          `json:"Definition"`
+	Request    event.RequestID `json:"Request"`
 	// Schemas holds the newest schema seen of each input. Older events are mapped onto it.
 	Schemas map[string]*event.Schema `json:"Schemas"`
 	// Basis is the inputs' epochs and the columns that the state was derived from. If it changes, the view is rebuilt.
@@ -24,8 +24,8 @@ type plan struct {
 }
 
 type basis struct {
-	Epochs  []event.Version `json:"Epochs"`
-	Binding view.Binding    `json:"Binding"`
+	Epochs  []event.Epoch `json:"Epochs"`
+	Binding view.Binding  `json:"Binding"`
 }
 
 // mapping is what has been derived from the plan so far.
@@ -121,7 +121,7 @@ func (e *Engine) shape() {
 		version := e.next(0)
 		e.plan.Output = &event.Schema{
 			Format: event.Format, Topic: e.Config.ViewTopic(e.View.Name), Partitions: e.Output.Partitions,
-			Epoch: version, Revision: version, Columns: columns,
+			Epoch: event.Epoch(version), Revision: event.Revision(version), Columns: columns,
 		}
 		if old != nil {
 			e.plan.Output.Epoch = old.Epoch
@@ -136,6 +136,6 @@ func (e *Engine) shape() {
 	if e.schemaID, err = e.out.Register(e.plan.Output); err != nil {
 		e.fail(err)
 	} else if changed {
-		e.mark(e.plan.Output.Revision, promise{})
+		e.mark(event.Version(e.plan.Output.Revision), promise{})
 	}
 }

@@ -184,13 +184,13 @@ func (e *Engine) apply(in input, s *source, recordKey []byte, ev *event.Event) e
 
 // cut begins to apply what the round has gathered.
 func (e *Engine) cut(marks []event.Event) {
-	e.Progress.Settling, e.Progress.Cut = true, e.front.Version
+	e.Progress.Settling, e.Progress.Cut = true, e.frontSequence()
 	asOf := e.front.AsOf
 	for _, m := range marks {
 		asOf = min(asOf, m.AsOf)
 	}
 	if asOf != 0 && e.Progress.FirstGap() < 0 && !e.Progress.InHistory() {
-		e.promises = append(e.promises, promise{e.Progress.Round, e.Progress.Deferred, asOf, e.front.Version})
+		e.promises = append(e.promises, promise{e.Progress.Round, e.Progress.Deferred, asOf, e.frontSequence()})
 	}
 }
 

@@ -102,7 +102,7 @@ func (e *Engine) newRow(at stamp, ev *event.Event, s *source, fields []column.Fi
 func (e *Engine) pathsOnly() bool { return e.binding.Columns[0].Key == 0 }
 
 // applyChange takes a row that has a path only if that was worked out before it was deferred.
-func (e *Engine) applyChange(rowKey []byte, r row, needs event.Version) {
+func (e *Engine) applyChange(rowKey []byte, r row, needs event.Sequence) {
 	switch {
 	case r.op == event.Sweep:
 		e.planSweep(r.stamp, rowSpace)
@@ -122,7 +122,7 @@ func (e *Engine) applyChange(rowKey []byte, r row, needs event.Version) {
 }
 
 // pathOfChange returns where a row's new values belong.
-func (e *Engine) pathOfChange(r, old *row, needs event.Version) []byte {
+func (e *Engine) pathOfChange(r, old *row, needs event.Sequence) []byte {
 	// A row that a load has found unchanged stays where it is. By the front it may have left its home, and that may have moved.
 	unchanged := r.op == event.Read && len(old.path) > 0 && bytes.Equal(r.home, old.filed) && bytes.Equal(e.appendBody(nil, r), e.appendBody(nil, old))
 	switch {

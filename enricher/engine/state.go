@@ -101,8 +101,8 @@ type Progress struct {
 	Convoy int64  `json:"Convoy"`
 	Next   []byte `json:"Next"`
 	// Settling says that the round's cut is reached, at source version Cut, and is being applied.
-	Settling bool          `json:"Settling"`
-	Cut      event.Version `json:"Cut"`
+	Settling bool           `json:"Settling"`
+	Cut      event.Sequence `json:"Cut"`
 	// Deferred counts the changes that were ever deferred, and Released those of them that have been applied.
 	Deferred int64 `json:"Deferred"`
 	Released int64 `json:"Released"`
@@ -118,7 +118,7 @@ func Open(setup Setup, store port.Store, out port.Output) (*Engine, error) {
 			e.inputs = append(e.inputs, input{table, partition, slices.Contains(setup.Config.Context(setup.View), table)})
 		}
 	}
-	e.seen = make([]event.Version, len(e.inputs))
+	e.seen = make([]event.Time, len(e.inputs))
 	if stored := store.Get(key(planSpace)); stored != nil {
 		if err := json.Unmarshal(stored, &e.plan); err != nil {
 			return nil, fmt.Errorf("read the view's stored plan: %w", err)
@@ -152,7 +152,7 @@ type definition struct {
 // rebuild drops all but the plan, and goes back to the start of the inputs.
 func (e *Engine) rebuild() {
 	e.store.Clear()
-	e.Progress = Progress{Counter: max(e.Progress.Counter, e.Now, e.Request), Reading: port.NewReading(len(e.inputs))}
+	e.Progress = Progress{Counter: max(e.Progress.Counter, event.Version(e.Now), event.Version(e.Request)), Reading: port.NewReading(len(e.inputs))}
 	e.plan.Bodies, e.plan.Output, e.Rebuilt = nil, nil, true
 }
 

@@ -24,7 +24,8 @@ type counter struct {
 	changes map[string]*shortcut.Tally
 	bytes   int
 	// cause and needs are the highest of those rows'.
-	cause, needs event.Version
+	cause event.Version
+	needs event.Sequence
 
 	share shortcut.Share
 	row   []byte

@@ -26,9 +26,9 @@ type Setup struct {
 	// Input is the view's topic. There is a queue for each of its partitions.
 	Input, Output port.Topic
 	// Request is the last request to rebuild the shortcut.
-	Request event.Version
+	Request event.RequestID
 	// Now puts a rebuilt shortcut's versions above the last one's, also when the state was lost.
-	Now event.Version
+	Now event.Time
 }
 
 // Follower is not safe for concurrent use.
@@ -49,7 +49,7 @@ type Follower struct {
 
 	// marks has each queue's last mark that promised something, and passed the version of the last that was passed on.
 	marks  []event.Event
-	passed event.Version
+	passed event.Sequence
 
 	recordKey, rowKey []byte
 }

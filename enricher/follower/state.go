@@ -33,10 +33,10 @@ type Progress struct {
 
 // plan is the part of the state that changes with the configuration and with DDL.
 type plan struct {
-	Format  int           `json:"Format"`
-	Input   port.Topic    `json:"Input"`
-	Output  port.Topic    `json:"Output"`
-	Request event.Version `json:"Request"`
+	Format  int             `json:"Format"`
+	Input   port.Topic      `json:"Input"`
+	Output  port.Topic      `json:"Output"`
+	Request event.RequestID `json:"Request"`
 	// Newest is the newest schema seen of the view. Older events are mapped onto it.
 	Newest *event.Schema `json:"Newest"`
 	// Scouted says that the topic has been read once for its schemas alone. Its history could else bring back a column that has been excluded since.
@@ -47,7 +47,7 @@ type plan struct {
 
 // source is how to read the events of one schema. It has no projection if its epoch is over.
 type source struct {
-	epoch  event.Version
+	epoch  event.Epoch
 	toView *event.Projection
 }
 
@@ -71,7 +71,7 @@ func Open(setup Setup, store port.Store, out port.Output) (*Follower, error) {
 // rebuild drops all but the plan, and goes back to the start of the view's topic.
 func (f *Follower) rebuild() {
 	f.store.Clear()
-	f.Progress = Progress{Counter: max(f.Progress.Counter, f.Now, f.Request), Reading: port.NewReading(int(f.Input.Partitions))}
+	f.Progress = Progress{Counter: max(f.Progress.Counter, event.Version(f.Now), event.Version(f.Request)), Reading: port.NewReading(int(f.Input.Partitions))}
 	f.plan.Schema, f.Rebuilt = nil, true
 }
 
@@ -162,10 +162,10 @@ func (f *Follower) shape(columns []column.Column, basis string) (err error) {
 	old := f.plan.Schema
 	changed := old == nil || !slices.EqualFunc(old.Columns, columns, column.Column.Equal)
 	if changed {
-		version := f.out.next(f.plan.Newest.Epoch) // whoever has asked for the view's rebuild waits for epochs as late as that
+		version := f.out.next(event.Version(f.plan.Newest.Epoch)) // whoever has asked for the view's rebuild waits for epochs as late as that
 		f.plan.Schema = &event.Schema{
 			Format: event.Format, Topic: f.Config.ViewTopic(f.Shortcut.Name), Partitions: f.Output.Partitions,
-			Epoch: version, Revision: version, Columns: columns, Basis: basis,
+			Epoch: event.Epoch(version), Revision: event.Revision(version), Columns: columns, Basis: basis,
 		}
 		if old != nil {
 			f.plan.Schema.Epoch = old.Epoch

@@ -27,7 +27,7 @@ func (w *writer) write(partition int32, key []byte, ev event.Event) {
 	w.Emit(partition, key, w.value)
 }
 
-func (w *writer) mark(asOf, passed event.Version) {
+func (w *writer) mark(asOf event.Time, passed event.Sequence) {
 	for partition := range w.partitions {
 		w.write(partition, event.ControlKey(event.Mark), event.Event{Op: event.Mark, AsOf: asOf, Passed: passed})
 	}

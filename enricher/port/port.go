@@ -79,7 +79,7 @@ type Status struct {
 	// Gathering says that a later commit would have less to write, and that nobody waits for this one.
 	Gathering bool
 	// AsOf is the last source time that was passed on.
-	AsOf event.Version
+	AsOf event.Time
 }
 
 // AppendOrdered appends a record's key as a store has it: its partition, its length, then its bytes reversed.

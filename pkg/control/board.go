@@ -16,7 +16,7 @@ import (
 // Request asks the producer to read a table again, the enricher to rebuild a view, or the consumer to replay.
 type Request struct {
 	// At is the time of asking: the source's, or for a replay the asker's. The owner remembers the last one that it took up.
-	At event.Version `json:"at"`
+	At event.RequestID `json:"at"`
 	// All says that every table was asked for, which allows the producer to replace its slot.
 	All  bool `json:"all"`
 	Rate int  `json:"rate"`
@@ -26,7 +26,7 @@ type Request struct {
 type Report struct {
 	Text string `json:"text"`
 	// AsOf is a source time at which the stage needed an operator. It is 0 for an error that may pass.
-	AsOf event.Version `json:"as_of"`
+	AsOf event.Time `json:"as_of"`
 	// Gap says that a snapshot mends it.
 	Gap bool `json:"gap"`
 }

@@ -25,12 +25,12 @@ type Position struct {
 	End pglogrepl.LSN `json:"end"`
 	// Commit and CommitTime identify the last transaction that was begun. It is whole if Commit is before End.
 	Commit     pglogrepl.LSN `json:"commit"`
-	CommitTime event.Version `json:"commit_time"`
+	CommitTime event.Time    `json:"commit_time"`
 	// Sent counts that transaction's changes which have been dealt with.
 	Sent    int64         `json:"sent"`
 	Version event.Version `json:"version"`
 	// AsOf is the source time of the last probe that has come back, or 0.
-	AsOf event.Version `json:"as_of"`
+	AsOf event.Time `json:"as_of"`
 	// Witness is the message of a probe that was sent after the last reading of rows, until the stream has met it.
 	// A server whose WAL lacks it has lost commits that the reading may have shown.
 	Witness string `json:"witness"`

@@ -30,7 +30,7 @@ func (p *Position) FindGap(server *postgres.Server, name string) string {
 }
 
 // GapReport names a gap and the command that recovers from it. The target is a table's or a view's name, or "--all".
-func GapReport(cause, target string, asOf event.Version) Report {
+func GapReport(cause, target string, asOf event.Time) Report {
 	if strings.Contains(target, `"`) { // an odd name, which a shell would change
 		target = "'" + strings.ReplaceAll(target, "'", `'\''`) + "'"
 	}

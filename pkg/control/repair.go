@@ -14,8 +14,8 @@ import (
 // value but keys and paths, so carrying it out late, or twice, leaves no row wrong.
 type Repair struct {
 	// At is the source's time of asking. It tells a target's repairs apart, and the rows outrank it.
-	At   event.Version `json:"at"`
-	Rows []RepairRow   `json:"rows"`
+	At   event.Time  `json:"at"`
+	Rows []RepairRow `json:"rows"`
 }
 
 // RepairRow is a row that differs.

@@ -11,7 +11,7 @@ import (
 // Standing is the note on the offsets that an enricher's task commits to its view's group. Nothing is resumed from them.
 type Standing struct {
 	// Mark is the last source time that the task has passed on since it opened; 0 if none.
-	Mark event.Version `json:"mark"`
+	Mark event.Time `json:"mark"`
 	// Moving says that rows are on their way to new paths.
 	Moving bool `json:"moving"`
 }

@@ -5,22 +5,9 @@ package event
 import (
 	"encoding/binary"
 	"hash/crc32"
-	"time"
 
 	"treeline/pkg/avro"
 )
-
-// Version orders changes. It is a time in microseconds, pushed forward so that it strictly rises.
-type Version int64
-
-// At returns the version that stands for t.
-func At(t time.Time) Version { return Version(t.UnixMicro()) }
-
-// Next returns the version after v, for something that happened at cause.
-func (v Version) Next(cause Version) Version { return max(v+1, cause) }
-
-// LongAgo, as a mark's AsOf, says that the table has been loaded, and vouches for no commit.
-const LongAgo Version = 1
 
 // Op says what an event is.
 type Op uint8
@@ -51,8 +38,8 @@ type Event struct {
 	LSN int64
 	// AsOf, on a mark, says that everything committed before this source time has been sent. The last mark's counts,
 	// also if the source's clock has gone back. It is 0 when there is nothing to promise, as during a first load.
-	AsOf Version
-	// Needs and Passed keep a row from being shown before the changes that decide who may see it. They are the producer's versions.
+	AsOf Time
+	// Needs and Passed keep a row from being shown before the changes that decide who may see it.
 	//
 	// On a table's topic, a row that was read from the table may be newer than its place in the stream. Its Needs is then its
 	// own version, and the first mark whose Passed is as high follows all that was committed before the reading.
@@ -61,7 +48,7 @@ type Event struct {
 	// A mark's Passed is the tables' mark that it passes on.
 	//
 	// Only rows have Needs and only marks have Passed. They are stored in the fields of AsOf and LSN.
-	Needs, Passed Version
+	Needs, Passed Sequence
 	// Tied, on a shortcut's topic, says that the partition's next record belongs in the same insert. It is stored as an LSN of -1.
 	Tied bool
 	// OldPath, on a view's event, is the path that the row leaves. See IsMove and IsTrace.
@@ -89,14 +76,14 @@ func (e *Event) Append(dst []byte) []byte {
 	dst = binary.BigEndian.AppendUint32(append(dst, 0), uint32(e.Schema))
 	dst = avro.AppendLong(dst, int64(e.Op))
 	dst = avro.AppendLong(dst, int64(e.Version))
-	lsn, asOf := e.LSN, e.Needs
+	lsn, asOf := e.LSN, int64(e.Needs)
 	if e.Op == Mark {
-		lsn, asOf = int64(e.Passed), e.AsOf
+		lsn, asOf = int64(e.Passed), int64(e.AsOf)
 	} else if e.Tied {
 		lsn = tiedLSN
 	}
 	dst = avro.AppendLong(dst, lsn)
-	dst = avro.AppendLong(dst, int64(asOf))
+	dst = avro.AppendLong(dst, asOf)
 	dst = avro.AppendBytes(dst, e.OldPath)
 	dst = append(append(dst, e.Inexact...), 0)
 	if !e.HasRow() {
@@ -114,10 +101,10 @@ func Decode(value []byte) (Event, error) {
 	op := r.Long()
 	e := Event{
 		Schema: SchemaID(binary.BigEndian.Uint32(value[1:])), Op: Op(op),
-		Version: Version(r.Long()), LSN: r.Long(), Needs: Version(r.Long()), OldPath: r.Bytes(), Inexact: cutInexact(&r),
+		Version: Version(r.Long()), LSN: r.Long(), Needs: Sequence(r.Long()), OldPath: r.Bytes(), Inexact: cutInexact(&r),
 	}
 	if e.Op == Mark {
-		e.Passed, e.AsOf, e.LSN, e.Needs = Version(e.LSN), e.Needs, 0, 0
+		e.Passed, e.AsOf, e.LSN, e.Needs = Sequence(e.LSN), Time(e.Needs), 0, 0
 	} else if e.LSN == tiedLSN {
 		e.Tied, e.LSN = true, 0
 	}

@@ -89,7 +89,7 @@ func TestGap(t *testing.T) {
 		"an epoch from before":         {50, Read, 90, 49, 50},
 		"an epoch from after":          {50, Read, 90, 51, 0},
 	} {
-		if got := c.gap.After(&Event{Op: c.op, Version: c.version}, c.epoch); got != c.want {
+		if got := c.gap.After(&Event{Op: c.op, Version: c.version}, Epoch(c.epoch)); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}

@@ -11,11 +11,11 @@ const Lost Gap = -1
 
 // After returns the gap once e, written in the given epoch, has been read.
 // A sweep or an epoch that began after the loss makes the lost records irrelevant.
-func (g Gap) After(e *Event, epoch Version) Gap {
+func (g Gap) After(e *Event, epoch Epoch) Gap {
 	if g == Lost && e.Op != Sweep { // a sweep's version is older than its place in the log
 		g = Gap(e.Version)
 	}
-	if g > 0 && (epoch >= Version(g) || e.Op == Sweep && e.Version >= Version(g)) {
+	if g > 0 && (Version(epoch) >= Version(g) || e.Op == Sweep && e.Version >= Version(g)) {
 		return 0
 	}
 	return g

@@ -92,9 +92,9 @@ func randomSchema(r *rand.Rand) *Schema {
 
 func randomEvent(r *rand.Rand, s *Schema) (e Event, fields []column.Field, native map[string]any) {
 	lsn, asOf := r.Int64()>>r.IntN(64), r.Int64N(3)
-	e = Event{Schema: SchemaID(r.Uint32()), Op: Op(r.IntN(int(Mark) + 1)), Version: Version(r.Int64()), LSN: lsn, Needs: Version(asOf)}
+	e = Event{Schema: SchemaID(r.Uint32()), Op: Op(r.IntN(int(Mark) + 1)), Version: Version(r.Int64()), LSN: lsn, Needs: Sequence(asOf)}
 	if e.Op == Mark {
-		e.LSN, e.Needs, e.Passed, e.AsOf = 0, 0, Version(lsn), Version(asOf)
+		e.LSN, e.Needs, e.Passed, e.AsOf = 0, 0, Sequence(lsn), Time(asOf)
 	}
 	e.OldPath = []byte("1/22/")[:r.IntN(6)]
 	inexact, row := map[string]any{}, map[string]any{}

@@ -21,9 +21,9 @@ type Schema struct {
 	Topic  string `json:"topic"`
 	// Epoch changes when old rows cannot be mapped onto the new columns, or keys
 	// move between partitions. Every row is then sent again, and older events are void.
-	Epoch Version `json:"epoch"`
+	Epoch Epoch `json:"epoch"`
 	// Revision rises with every change of the schema.
-	Revision   Version         `json:"revision"`
+	Revision   Revision        `json:"revision"`
 	Partitions int32           `json:"partitions"`
 	Columns    []column.Column `json:"columns,omitempty"`
 	// Basis, on a shortcut's topic, identifies what the rows were made from, and how.

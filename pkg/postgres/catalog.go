@@ -18,7 +18,7 @@ import (
 // Catalog is one consistent reading of all that describes the replicated tables.
 type Catalog struct {
 	// Now is the source's clock just before the reading.
-	Now event.Version
+	Now event.Time
 	// Oldest is the first transaction that may not have ended by then.
 	Oldest   uint32
 	Version  int

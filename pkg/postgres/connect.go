@@ -165,7 +165,7 @@ func Close(conn interface{ Close(context.Context) error }) {
 }
 
 // Now returns the source's clock, which marks and requests are measured by.
-func Now(ctx context.Context, conn *pgx.Conn) (event.Version, error) {
+func Now(ctx context.Context, conn *pgx.Conn) (event.Time, error) {
 	var now time.Time
 	err := conn.QueryRow(ctx, "SELECT clock_timestamp()").Scan(&now)
 	return event.At(now), err

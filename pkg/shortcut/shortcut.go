@@ -24,7 +24,7 @@ type Layout struct {
 }
 
 // Basis identifies the layout, when filled from one epoch of the view. A table with another basis has other rows.
-func (l Layout) Basis(viewEpoch event.Version) string {
+func (l Layout) Basis(viewEpoch event.Epoch) string {
 	sum := fnv.New64a()
 	_, _ = fmt.Fprint(sum, viewEpoch, " ", l.recipe)
 	return fmt.Sprintf("%016x", sum.Sum64())

@@ -49,9 +49,9 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 	}
 
 	if !slices.EqualFunc(columns, t.Schema.Columns, column.Column.Equal) {
-		t.Schema.Revision = next()
+		t.Schema.Revision = event.Revision(next())
 		if e.replaced || !continues(t.Schema.Columns, columns) {
-			t.Schema.Epoch, e.reload = t.Schema.Revision, true
+			t.Schema.Epoch, e.reload = event.Epoch(t.Schema.Revision), true
 		}
 		t.Schema.Columns = columns
 	}

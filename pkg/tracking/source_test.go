@@ -43,7 +43,7 @@ func newSource(names ...string) *source {
 func (s *source) next() event.Version { s.clock++; return s.clock }
 
 func (s *source) evolve() error {
-	return s.table.Evolve(s.rules, &postgres.Catalog{Now: s.next(), Version: 150000, Types: s.types}, &s.Relation, s.next)
+	return s.table.Evolve(s.rules, &postgres.Catalog{Now: event.Time(s.next()), Version: 150000, Types: s.types}, &s.Relation, s.next)
 }
 
 // restart turns nil lists into empty ones, as storing the checkpoint does.

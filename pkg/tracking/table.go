@@ -44,9 +44,9 @@ type Table struct {
 	NewLeaves []uint32 `json:"new_leaves,omitempty"`
 	// Ahead is the version of the last row that was read from the table and may be newer than the stream, or 0
 	// once the stream has passed that reading. Until then the topic shows no state that the source ever had.
-	Ahead event.Version `json:"ahead"`
+	Ahead event.Sequence `json:"ahead"`
 	// Request is the last request for a snapshot that was taken up.
-	Request event.Version `json:"request"`
+	Request event.RequestID `json:"request"`
 
 	// Problem says why the table's changes are being skipped. Once it is mended, the table reloads.
 	Problem string `json:"problem"`
@@ -57,7 +57,7 @@ type Table struct {
 	// SetAside counts the rows that are undelivered, also those that the dead-letter topic does not name.
 	SetAside int64 `json:"set_aside"`
 	// SetAsideSince is a source time before which none of those rows had changed; 0 if there is none.
-	SetAsideSince event.Version `json:"set_aside_since"`
+	SetAsideSince event.Time `json:"set_aside_since"`
 	// Unswept is the version of a load's sweep that waits until those rows are delivered, or 0. It would remove their earlier versions.
 	Unswept event.Version `json:"unswept"`
 }
@@ -95,7 +95,7 @@ type Load struct {
 	Optional bool `json:"optional"`
 	// NotBefore is a source time that the stream must pass first. Otherwise an
 	// event from before a rewrite could outrank the rewritten row.
-	NotBefore event.Version `json:"not_before"`
+	NotBefore event.Time `json:"not_before"`
 	// Since is the version at which reading began, or 0. Rows older than it are swept at the end.
 	Since event.Version `json:"since"`
 	// Leaves limits the load to some partitions, with no sweep.
@@ -109,7 +109,7 @@ type Load struct {
 }
 
 // Reload starts the reading of all rows over, once the stream has passed the given source time.
-func (t *Table) Reload(notBefore event.Version) {
+func (t *Table) Reload(notBefore event.Time) {
 	t.Load = Load{Wanted: true, NotBefore: notBefore, Rate: t.Load.Rate}
 	t.NewLeaves = nil
 }
@@ -131,7 +131,7 @@ func (t *Table) Attribute(id int) Attribute {
 }
 
 // Revise publishes a changed copy of one column from the given version on.
-func (t *Table) Revise(i int, c column.Column, revision event.Version) {
+func (t *Table) Revise(i int, c column.Column, revision event.Revision) {
 	t.Schema.Columns = slices.Clone(t.Schema.Columns)
 	t.Schema.Columns[i], t.Schema.Revision = c, revision
 }

@@ -18,13 +18,14 @@ func TwinName(table string) string { return "_treeline_replay_" + table }
 // Progress is how far a table has come, over all shards. It is zero for one that does not exist.
 type Progress struct {
 	// Mark is the source time up to which the table is whole. It is 0 until the first load has arrived.
-	Mark event.Version
+	Mark event.Time
 	// Passed is the lowest of the partitions', and Needs the highest. See Entry.
-	Passed, Needs event.Version
+	Passed, Needs event.Sequence
 	// Epoch and Replay are the lowest of the shards' stamps. Columns and Basis are the first shard's.
-	Epoch, Replay event.Version
-	Columns       Columns
-	Basis         string
+	Epoch   event.Epoch
+	Replay  event.RequestID
+	Columns Columns
+	Basis   string
 	// Identity changes whenever another table takes the name, or the columns change.
 	Identity string
 	// Entries holds the ledger's lines by topic id and partition.

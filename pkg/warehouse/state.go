@@ -23,11 +23,11 @@ const Format, LedgerFormat = 1, 2
 type Stamp struct {
 	Format   int            `json:"treeline"`
 	Topic    string         `json:"topic,omitempty"`
-	Epoch    event.Version  `json:"epoch,omitempty"`
-	Revision event.Version  `json:"revision,omitempty"`
+	Epoch    event.Epoch    `json:"epoch,omitempty"`
+	Revision event.Revision `json:"revision,omitempty"`
 	Schema   event.SchemaID `json:"schema,omitempty"`
 	// Replay is the last request for one that the table's rows are newer than. A rebuild within an epoch raises it, to tell the new table from the old.
-	Replay event.Version `json:"replay,omitempty"`
+	Replay event.RequestID `json:"replay,omitempty"`
 	// Shard is the Place for which the table was filled.
 	Shard string `json:"shard,omitempty"`
 	// Columns describes a view's columns to the API, which does not read Kafka.
@@ -73,11 +73,11 @@ type Entry struct {
 	// Position is the offset after all that is in the table.
 	Position int64
 	// Mark is the last source time up to which the partition's rows are whole.
-	Mark event.Version
+	Mark event.Time
 	// Passed is that mark's place in the producer's order, which no clock can disturb.
-	Passed event.Version
+	Passed event.Sequence
 	// Needs is the highest that any of a view's rows has had. Its rule's tables must have passed it.
-	Needs event.Version
+	Needs event.Sequence
 	Gap   event.Gap
 }
 
@@ -167,7 +167,7 @@ func (db *DB) ReadState(ctx context.Context) (*State, error) {
 			state.entries[l.Table][l.Topic] = map[int32]Entry{}
 		}
 		state.entries[l.Table][l.Topic][l.Partition] = Entry{
-			Position: l.Position, Mark: event.Version(l.Mark), Passed: event.Version(l.Passed), Needs: event.Version(l.Needs), Gap: event.Gap(l.Gap),
+			Position: l.Position, Mark: event.Time(l.Mark), Passed: event.Sequence(l.Passed), Needs: event.Sequence(l.Needs), Gap: event.Gap(l.Gap),
 		}
 	}
 	return state, nil
