@@ -242,7 +242,7 @@ func (a Admin) checkShard(ctx context.Context, shard warehouse.Shard, configured
 			faults = append(faults, errors.Join(fmt.Errorf("the user of clickhouse.url lacks rights; run GRANT %s TO that user", grant), err))
 		}
 	}
-	state, err := shard.ReadState(ctx)
+	state, err := shard.ReadState(ctx, warehouse.Scope{})
 	if err != nil {
 		return append(faults, err)
 	}

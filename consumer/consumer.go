@@ -1,14 +1,14 @@
 // Package consumer owns every ClickHouse DDL statement and insert, and the offset ledger.
 //
-// Each topic has one owner among the running consumers, with a sink for each shard. So a
-// table's DDL needs no coordination, and a batch can hold all its partitions in one block.
+// Each topic has one owner among the running consumers, with a sink for each shard. A sink has two halves that take turns.
+// Its builder carries out what package life decides about the table. Its inserter fills that table by package once's steps, and knows no DDL.
 package consumer
 
 import (
 	"context"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sync/semaphore"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
@@ -22,15 +22,20 @@ import (
 // Service is the consumer.
 type Service stage.Env
 
-// shared is what all of a process's sinks have in common.
-type shared struct {
+var wholeStage = control.Subject{Stage: control.Consumer}
+
+// process is what all of a process's sinks have in common.
+type process struct {
 	Service
 	// warehouse has the configured database. On a cluster that has the Distributed tables.
 	warehouse *warehouse.DB
 	ledgers   []*ledger // one for each shard
-	memory    *semaphore.Weighted
-	free      int // each batch's part of freeBytes
-	replays   *replayRequests
+	// advanced is raised when any of them has been written.
+	advanced   *signal
+	memory     *memory
+	turns      *turns
+	heartbeats *heartbeats
+	lookout    *lookout
 }
 
 // Run fills this process's share of the tables until ctx ends, or until a fault that only an operator can mend.
@@ -40,55 +45,81 @@ func (s Service) Run(ctx context.Context) error {
 		return err
 	}
 	defer db.Close()
-	var topics []string
-	targets := map[string]config.Target{}
-	for _, t := range s.Config.Targets() {
-		topics, targets[t.Topic] = append(topics, t.Topic), t
-	}
-
-	wholeStage := control.Subject{Stage: control.Consumer}
 	return service.Retry(ctx, s.Log, s.Board.Reporting(wholeStage, func(ctx context.Context) error {
-		shards, err := db.Shards(ctx)
+		p, err := s.open(ctx, db)
 		if err != nil {
 			return err
 		}
-		if err := s.Identity.AwaitGroup(ctx, s.Log, db); err != nil {
-			return err
-		}
-		if err := s.Identity.Check(ctx, identity.Database, identity.Tables); err != nil { // Kafka may have been away at the start
-			return err
-		}
-		c := shared{Service: s, warehouse: db, memory: semaphore.NewWeighted(sharedBytes), replays: &replayRequests{board: s.Board}}
-		c.free = min(freeBytes/(len(topics)*len(shards)), 2<<20)
-		for _, shard := range shards {
-			l := newLedger(shard, s.Identity.Source)
-			if err := l.create(ctx); err != nil {
-				return err
-			}
-			c.ledgers = append(c.ledgers, l)
-		}
-		if err := s.Board.Report(ctx, wholeStage, control.Report{}); err != nil {
-			return err
-		}
-		return s.Kafka.Share(ctx, s.Log, s.Config.ConsumerGroup(), topics, func(ctx context.Context, topic string, member *kafka.Member) error {
-			return c.fill(ctx, targets[topic], member)
-		})
+		return p.run(ctx)
 	}))
 }
 
-// fill keeps a table on every shard for as long as this process owns its topic.
-func (c shared) fill(ctx context.Context, target config.Target, member *kafka.Member) error {
-	subject := control.Subject{Stage: control.Consumer, Target: target.Name}
-	c.Log = c.Log.With("table", target.Table)
-	return service.Retry(ctx, c.Log, c.Board.Reporting(subject, func(ctx context.Context) error {
-		group, ctx := errgroup.WithContext(ctx)
-		reports := &shardReports{board: c.Board, subject: subject, latest: make([]*control.Report, len(c.ledgers))}
-		for _, l := range c.ledgers {
-			s := &sink{shared: c, db: l.db, ledger: l, target: target, reports: reports}
-			if place := l.db.Place(); place != "" {
-				s.Log = s.Log.With("shard", place)
+func (s Service) open(ctx context.Context, db *warehouse.DB) (*process, error) {
+	shards, err := db.Shards(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Identity.AwaitGroup(ctx, s.Log, db); err != nil {
+		return nil, err
+	}
+	if err := s.Identity.Check(ctx, identity.Database, identity.Tables); err != nil { // Kafka may have been away at the start
+		return nil, err
+	}
+	p := &process{Service: s, warehouse: db, advanced: new(signal), turns: newTurns(), heartbeats: newHeartbeats(s.Config, s.Kafka)}
+	for _, shard := range shards {
+		l := newLedger(shard, s.Identity.Source, p.advanced)
+		if err := l.create(ctx); err != nil {
+			return nil, err
+		}
+		p.ledgers = append(p.ledgers, l)
+	}
+	targets := s.Config.Targets()
+	alwaysAwake := len(slices.DeleteFunc(slices.Clone(targets), func(t config.Target) bool { return t.MayRest }))
+	p.memory = newMemory(min(len(targets)*len(shards), alwaysAwake*len(shards)+kafka.MaxTableFeeds))
+	p.lookout = newLookout(p.ledgers)
+	return p, s.Board.Report(ctx, wholeStage, control.Report{})
+}
+
+func (p *process) run(ctx context.Context) error {
+	var topics []string
+	targets := map[string]config.Target{}
+	for _, t := range p.Config.Targets() {
+		topics, targets[t.Topic] = append(topics, t.Topic), t
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return service.Retry(ctx, p.Log, p.heartbeats.follow) })
+	group.Go(func() error { return p.lookout.run(ctx) })
+	group.Go(func() error {
+		return p.Kafka.Share(ctx, p.Log, p.Config.ConsumerGroup(), topics, func(ctx context.Context, topic string, member *kafka.Member) error {
+			work, ctx := errgroup.WithContext(ctx)
+			if topic == topics[0] { // one consumer is enough
+				for _, l := range p.ledgers {
+					r := &relay{heartbeats: p.heartbeats, ledger: l, member: member}
+					work.Go(func() error { return service.Retry(ctx, p.Log, r.run) })
+				}
 			}
-			group.Go(func() error { return s.run(ctx, member) })
+			work.Go(func() error { return p.fill(ctx, targets[topic], member) })
+			return work.Wait()
+		})
+	})
+	return group.Wait()
+}
+
+// fill keeps a table on every shard for as long as this process owns its topic.
+func (p *process) fill(ctx context.Context, target config.Target, member *kafka.Member) error {
+	subject := control.Subject{Stage: control.Consumer, Target: target.Name}
+	log := p.Log.With("table", target.Table)
+	return service.Retry(ctx, log, p.Board.Reporting(subject, func(ctx context.Context) error {
+		group, ctx := errgroup.WithContext(ctx)
+		reports := &shardReports{board: p.Board, subject: subject, latest: make([]*control.Report, len(p.ledgers))}
+		for _, l := range p.ledgers {
+			group.Go(func() error {
+				a, err := p.assign(ctx, log, target, l, member)
+				if err != nil {
+					return err
+				}
+				return newSink(a, reports).run(ctx)
+			})
 		}
 		return group.Wait()
 	}))

@@ -1,143 +1,131 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
+	"strings"
 
-	"github.com/google/uuid"
-
-	"treeline/pkg/event"
+	"treeline/consumer/layout"
+	"treeline/consumer/life"
+	"treeline/pkg/control"
 	"treeline/pkg/warehouse"
 )
 
-// A rebuild fills a second table, which takes the first one's place when it is whole. Readers keep their rows meanwhile.
-func (s *sink) nextName() string { return warehouse.NextName(s.target.Table) }
-func (s *sink) twinName() string { return warehouse.TwinName(s.target.Table) }
+// ddl turns the steps of a plan into statements.
+//
+// Kafka can tell a consumer that it still owns a topic, but the consumer may hang before its next statement arrives. So a
+// statement that could lose rows depends on a name: a permit column for an ALTER, a draft for an EXCHANGE. The owner makes the
+// name, asks Kafka, and then sends the statement. A successor removes all such names before it does anything else.
+// Either Kafka refuses the former owner, or the name was there for the successor to remove, and ClickHouse refuses it.
+type ddl struct{ *assignment }
 
-func (s *sink) exec(ctx context.Context, sql string) error {
-	if err := s.db.Exec(unchecked(ctx), sql); err != nil {
-		return fmt.Errorf("change ClickHouse table %s: %w", s.target.Table, err)
-	}
-	return nil
+func (d ddl) storage() layout.Storage {
+	return layout.Storage{Replicated: d.ledger.replicated.Load(), Policy: d.Config.ClickHouse.StoragePolicy}
 }
 
-// drop is for replacements only. If it comes late, the successor has to fill its own again, and no reader notices.
-func (s *sink) drop(ctx context.Context, name string) error {
-	return s.exec(ctx, "DROP TABLE IF EXISTS "+s.db.Name(name)+" SYNC SETTINGS max_table_size_to_drop = 0")
-}
-
-// findTable sets the table that is being filled, if there is one, and clears away what a crash has left.
-func (s *sink) findTable(ctx context.Context, state *warehouse.State) error {
-	live, next := state.Tables[s.target.Table], state.Tables[s.nextName()]
-	if err := live.Foreign(s.topic.Name); err != nil {
+// carryOut ends the plan at an optional clause that ClickHouse refuses, and adds that to declined.
+func (d ddl) carryOut(ctx context.Context, plan life.Plan, declined map[string]bool) error {
+	if err := d.claim.confirm(ctx); err != nil {
 		return err
 	}
-	if state.FilledFromAnother(live, s.topic.ID) {
-		if err := s.Identity.CheckTakeover(ctx, s.warehouse, s.target, s.topic); err != nil {
+	if plan.Why != "" {
+		d.log.Info(plan.Why)
+	}
+	for _, step := range plan.Steps {
+		err := d.take(ctx, step)
+		if alter, isAlter := step.(life.Alter); isAlter && alter.Without != "" && warehouse.Code(err) != 0 {
+			d.log.Error("going on without "+alter.Without, "error", err)
+			declined[alter.Clause] = true
+			return nil
+		}
+		if err != nil {
 			return err
-		}
-	}
-	for name := range state.Tables {
-		if s.isSwapName(name) {
-			return cmp.Or(s.drop(ctx, name), errors.New("a swap of tables was left unfinished; starting again from the ledger"))
-		}
-	}
-	leftovers := []string{"_treeline_copy_" + s.target.Table} // where earlier releases copied a table
-	if !s.resumable(state.Tables[s.twinName()], live) {
-		leftovers = append(leftovers, s.twinName())
-	}
-	if s.table = live; cmp.Or(cmp.Compare(next.Epoch, live.Epoch), cmp.Compare(next.Replay, live.Replay)) > 0 && next.Topic == s.topic.Name {
-		s.table = next
-	} else {
-		leftovers = append(leftovers, s.nextName())
-	}
-	for _, name := range leftovers {
-		if _, exists := state.Tables[name]; exists {
-			if err := s.drop(ctx, name); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
 }
 
-func (s *sink) use(schema *event.Schema) {
-	s.schema, s.layout = schema, newLayout(schema, s.target)
-	s.sources, s.lastSizes = map[event.SchemaID]*source{}, nil
+func (d ddl) take(ctx context.Context, step life.Step) error {
+	switch s := step.(type) {
+	case life.Record:
+		return d.record(ctx, s.UUID, s.Entries)
+	case life.Create:
+		return d.create(ctx, s)
+	case life.Alter:
+		return d.alter(ctx, s)
+	case life.Rename:
+		return d.exec(ctx, "RENAME TABLE "+d.db.Name(s.From)+" TO "+d.db.Name(s.To))
+	case life.Exchange:
+		return d.exchange(ctx, s)
+	case life.Drop:
+		return d.exec(ctx, "DROP TABLE IF EXISTS "+d.db.Name(s.Name)+" SYNC SETTINGS max_table_size_to_drop = 0")
+	}
+	return fmt.Errorf("a plan has the unknown step %T", step)
 }
 
-// create makes a table with the sink's layout, which starts at the sink's entries.
-func (s *sink) create(ctx context.Context, name string, t warehouse.Table, existing map[string]field) error {
-	if err := s.ledger.write(ctx, t, s.topic, s.partitions, s.entries); err != nil {
+func (d ddl) exec(ctx context.Context, sql string) error {
+	if err := d.db.Exec(unchecked(ctx), sql); err != nil {
+		return fmt.Errorf("change ClickHouse table %s: %w", d.target.Table, err)
+	}
+	return nil
+}
+
+func (d ddl) create(ctx context.Context, c life.Create) error {
+	name := d.db.Name(c.Table.Name)
+	err := d.exec(ctx, c.Layout.CreateSQL(name, c.Table, d.storage(), c.Additions, c.CopyOf.Definition.Columns))
+	if code := warehouse.Code(err); c.Table.Carried != "" && code != 0 && !isAboutServer(code) {
+		return control.Report{AsOf: d.heartbeats.now(), Text: fmt.Sprintf(
+			"ClickHouse table %s has to be replaced, and what was added to it does not fit the new one (%s); drop or change the column, index, TTL or setting that it names",
+			d.target.Table, strings.ReplaceAll(warehouse.Message(err), "; ", ", "))}
+	}
+	if err != nil || !c.CopyOf.Exists() {
 		return err
 	}
-	return s.exec(ctx, s.layout.create(s.db.Name(name), t, storage{s.ledger.replicated.Load(), s.Config.ClickHouse.StoragePolicy}, existing))
-}
-
-// beginEpoch makes the table for an epoch that all partitions have reached.
-func (s *sink) beginEpoch(ctx context.Context, to *source) error {
-	for p := range s.entries {
-		s.entries[p].Mark, s.entries[p].Passed, s.whole[p] = 0, 0, promise{}
+	if err := d.db.Exec(unchecked(ctx), c.Layout.CopySQL(name, d.db.Name(c.CopyOf.Name), c.CopyOf.Definition, c.Additions)); err != nil {
+		return fmt.Errorf("copy ClickHouse table %s: %w", d.target.Table, withoutValues(err))
 	}
-	return s.rebuild(ctx, warehouse.Stamp{
-		Format: warehouse.Format, Topic: to.Topic, Epoch: to.Epoch, Revision: to.Revision, Schema: to.id, Replay: s.replayAsked, Shard: s.db.Place(), Basis: to.Basis,
-	}, to.Schema)
+	return nil
 }
 
-// refill makes a new table the one being filled, from the start of the topic. The feed has to be opened again.
-func (s *sink) refill(ctx context.Context) error {
-	stamp := s.table.Stamp
-	stamp.Replay, stamp.Shard, stamp.Columns = max(stamp.Replay, s.replayAsked)+1, s.db.Place(), ""
-	s.closeReplay()
-	clear(s.entries)
-	return s.rebuild(ctx, stamp, s.schema)
-}
-
-// rebuild makes a new table the one being filled, from where the entries stand.
-func (s *sink) rebuild(ctx context.Context, stamp warehouse.Stamp, schema *event.Schema) error {
-	if err := s.fence(ctx); err != nil {
+func (d ddl) alter(ctx context.Context, a life.Alter) error {
+	send := func(clauses string) error { return d.exec(ctx, "ALTER TABLE "+d.db.Name(a.Table)+" "+clauses) }
+	if a.Harmless {
+		return send(a.Clause)
+	}
+	word := uniqueWord()
+	permit, comment := warehouse.OwnPrefix+"permit_"+word, warehouse.Literal(layout.PermitComment+word)
+	if err := send("ADD COLUMN " + permit + " UInt8 ALIAS 0 COMMENT " + comment); err != nil { // an alias is not stored
 		return err
 	}
-	t := warehouse.Table{Name: s.target.Table, UUID: uuid.NewString(), Stamp: stamp}
-	if s.table.Name != "" {
-		t.Name = s.nextName()
-		s.Log.Info("rebuilding the table; readers keep the old rows until it is whole")
-		if err := s.drop(ctx, t.Name); err != nil {
-			return err
+	err := d.claim.confirm(ctx)
+	// A Replicated database takes only clauses of one kind in a statement.
+	switch {
+	case err != nil:
+	case strings.HasPrefix(a.Clause, layout.ModifyComment):
+		err = send("COMMENT COLUMN " + permit + " " + comment + ", " + a.Clause)
+	case strings.HasPrefix(a.Clause, layout.Update) && d.ledger.replicated.Load():
+		err = send(a.Clause)
+	default:
+		if err = send("DROP COLUMN " + permit + ", " + a.Clause); err == nil {
+			return nil
 		}
 	}
-	s.table = t
-	s.use(schema)
-	if err := s.create(ctx, t.Name, t, nil); err != nil {
-		return err
+	if left := send("DROP COLUMN IF EXISTS " + permit); err == nil {
+		return left
 	}
-	return s.reconcile(ctx)
+	return err
 }
 
-// finishRebuild puts the rebuilt table in place once every partition has marked it whole.
-func (s *sink) finishRebuild(ctx context.Context) error {
-	if s.table.Name != s.nextName() || slices.ContainsFunc(s.entries, func(e warehouse.Entry) bool { return e.Mark == 0 || e.Gap != 0 }) {
-		return nil
-	}
-	if err := s.fence(ctx); err != nil {
+func (d ddl) exchange(ctx context.Context, e life.Exchange) error {
+	if err := d.claim.confirm(ctx); err != nil {
 		return err
 	}
-	state, err := s.ledger.read(ctx)
+	state, err := d.ledger.read(ctx, d.target.Table)
 	if err != nil {
 		return err
 	}
-	s.table.Name = s.target.Table
-	s.Log.Info("the rebuilt table is whole, and takes the old one's place")
-	if _, exists := state.Tables[s.target.Table]; !exists {
-		err = s.exec(ctx, "RENAME TABLE "+s.db.Name(s.nextName())+" TO "+s.db.Name(s.target.Table))
-	} else {
-		err = s.replace(ctx, s.nextName())
+	if state.Tables[e.Draft].UUID != e.UUID {
+		return fmt.Errorf("the replacement of ClickHouse table %s was changed by someone else; starting again from the ledger", e.Name)
 	}
-	if err != nil {
-		return err
-	}
-	return s.distribute(ctx)
+	return d.exec(ctx, "EXCHANGE TABLES "+d.db.Name(e.Name)+" AND "+d.db.Name(e.Draft))
 }

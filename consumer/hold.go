@@ -6,49 +6,62 @@ import (
 	"time"
 
 	"treeline/pkg/event"
-	"treeline/pkg/service"
 	"treeline/pkg/warehouse"
 )
 
+// ruleGate holds a view's rows behind the tables of its rule.
+//
 // Tables arrive independently, so a row could reach a view before the revoke that preceded it had reached the view's rule.
 // A view therefore takes a row only once the rule's tables have passed the mark that the row needs, on every shard.
-
-// mustHold reports whether a row has to wait. A twin never reads past the table that serves.
-func (s *sink) mustHold(e *event.Event) bool {
-	return e.Needs > s.rulePassed && len(s.target.RuleTables) > 0 && s.role == serving
+type ruleGate struct {
+	// tables is empty if nothing is to be held.
+	tables   []string
+	ledgers  []*ledger
+	advanced *signal
+	// passed is how far those tables were last seen to have come.
+	passed event.Sequence
 }
 
-// awaitRule gives the rule's tables up to a second to get further, and reports whether they did.
-func (s *sink) awaitRule(ctx context.Context) (advanced bool, err error) {
-	for began, pause := time.Now(), writeWindow/4; time.Since(began) < time.Second; pause += pause / 2 {
-		passed, err := s.leastPassed(ctx, s.target.RuleTables)
+func (g *ruleGate) holds(e *event.Event) bool { return e.Needs > g.passed && len(g.tables) > 0 }
+
+// gatePoll is for tables that another process fills.
+const gatePoll = 100 * time.Millisecond
+
+// await gives the rule's tables up to a second to get further, and reports whether they did.
+func (g *ruleGate) await(ctx context.Context) (advanced bool, err error) {
+	for began := time.Now(); time.Since(began) < time.Second; {
+		written := g.advanced.next()
+		passed, err := g.read(ctx)
 		if err != nil {
 			return false, err
 		}
-		if passed > s.rulePassed {
-			s.rulePassed = passed
+		if passed > g.passed {
+			g.passed = passed
 			return true, nil
 		}
-		if err := service.Sleep(ctx, pause); err != nil {
-			return false, err
+		select {
+		case <-written:
+		case <-time.After(gatePoll):
+		case <-ctx.Done():
+			return false, context.Cause(ctx)
 		}
 	}
 	return false, nil
 }
 
-// leastPassed returns the last mark that all the tables have passed.
-func (c shared) leastPassed(ctx context.Context, tables []string) (event.Sequence, error) {
+// read returns the last mark that all the tables have passed.
+func (g *ruleGate) read(ctx context.Context) (event.Sequence, error) {
 	var shards []warehouse.Shard
 	var states []*warehouse.State
-	for _, l := range c.ledgers {
-		state, err := l.read(ctx)
+	for _, l := range g.ledgers {
+		state, err := l.read(ctx, g.tables...)
 		if err != nil {
 			return 0, err
 		}
 		shards, states = append(shards, l.db), append(states, state)
 	}
 	least := event.Sequence(math.MaxInt64)
-	for _, name := range tables {
+	for _, name := range g.tables {
 		least = min(least, warehouse.ProgressOf(name, shards, states).Passed)
 	}
 	return least, nil

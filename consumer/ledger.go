@@ -10,40 +10,53 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 
+	"treeline/consumer/layout"
+	"treeline/pkg/event"
 	"treeline/pkg/kafka"
 	"treeline/pkg/service"
 	"treeline/pkg/warehouse"
 )
 
-// ledger is shared by a shard's sinks. Every mark reaches all of them at once, so their reads and writes are merged.
+// ledger is shared by a shard's sinks. A commit reaches many of them at once, so their reads and writes are merged.
 type ledger struct {
 	db warehouse.Shard
 	// replicated says that the database keeps its tables on several servers. create finds it out.
-	replicated atomic.Bool
-	reads      merger[struct{}, *warehouse.State]
-	writes     merger[[]string, struct{}]
+	replicated     atomic.Bool
+	reads, surveys merger[[]string, *warehouse.State]
+	writes         merger[[]string, struct{}]
 }
 
-// newLedger takes the way to find the database that the rows come from, which each line records.
-func newLedger(db warehouse.Shard, findSource func(context.Context) (string, error)) *ledger {
+// newLedger takes the way to find the database that the rows come from, which each line records, and a signal to raise after each write.
+func newLedger(db warehouse.Shard, findSource func(context.Context) (string, error), advanced *signal) *ledger {
 	l := &ledger{db: db}
-	l.reads.window, l.writes.window = readWindow, writeWindow
-	l.reads.run = func(ctx context.Context, _ []struct{}) (*warehouse.State, error) { return db.ReadState(ctx) }
+	l.reads.window, l.surveys.window, l.writes.window = readWindow, readWindow, writeWindow
+	l.reads.run = func(ctx context.Context, names [][]string) (*warehouse.State, error) {
+		return db.ReadState(ctx, warehouse.Scope{Names: slices.Concat(names...)})
+	}
+	l.surveys.run = func(ctx context.Context, names [][]string) (*warehouse.State, error) {
+		return db.ReadState(ctx, warehouse.Scope{Names: slices.Concat(names...), Definitions: true})
+	}
 	l.writes.run = func(ctx context.Context, rows [][]string) (struct{}, error) {
 		source, err := findSource(ctx)
 		if err != nil {
 			return struct{}{}, err
 		}
+		defer advanced.raise()
 		end := ", " + warehouse.Literal(source) + ")"
-		for {
-			err := db.Exec(unchecked(ctx), "INSERT INTO "+db.Name(warehouse.Ledger)+
-				" (table_uuid, topic_id, partition, position, mark, passed, needs, gap, topic, source) VALUES ("+strings.Join(slices.Concat(rows...), end+", (")+end)
-			if warehouse.Code(err) != quorumPending || service.Sleep(ctx, writeWindow) != nil {
-				return struct{}{}, err
-			}
-		}
+		return struct{}{}, l.insert(ctx, "INSERT INTO "+db.Name(warehouse.Ledger)+
+			" (table_uuid, topic_id, partition, position, mark, passed, needs, gap, topic, source) VALUES ("+strings.Join(slices.Concat(rows...), end+", (")+end)
 	}
 	return l
+}
+
+// insert is for lines that may be repeated.
+func (l *ledger) insert(ctx context.Context, sql string) error {
+	for {
+		err := l.db.Exec(unchecked(ctx), sql)
+		if warehouse.Code(err) != quorumPending || service.Sleep(ctx, writeWindow) != nil {
+			return err
+		}
+	}
 }
 
 // quorumPending is the refusal of an insert while another consumer's is on its way to the replicas.
@@ -54,8 +67,7 @@ func unchecked(ctx context.Context) context.Context {
 	return clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"deduplicate_insert": "disable", "deduplicate_insert_select": "disable"}))
 }
 
-// durable keeps a power cut from saving the ledger and losing the rows.
-const durable = "fsync_after_insert = 1, fsync_part_directory = 1"
+const ledgerSettings = "old_parts_lifetime = 10, auto_statistics_types = '', " + layout.Durable
 
 // create makes the database and the ledger, if they are missing, and migrates a ledger of format 1.
 func (l *ledger) create(ctx context.Context) error {
@@ -63,12 +75,13 @@ func (l *ledger) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if l.replicated.Store(database.Replicated); !database.Exists {
+	l.replicated.Store(database.Replicated)
+	if !database.Exists {
 		if err := l.db.Exec(ctx, "CREATE DATABASE IF NOT EXISTS "+warehouse.Quote(l.db.Database)); err != nil {
 			return l.db.Explain(err)
 		}
 	}
-	tables, err := l.db.ReadTables(ctx)
+	tables, err := l.db.ReadTables(ctx, warehouse.Ledger)
 	if err != nil {
 		return err
 	}
@@ -77,8 +90,8 @@ func (l *ledger) create(ctx context.Context) error {
 	case !exists:
 		err = l.db.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+name+` (
 			table_uuid UUID, topic_id UUID, partition Int32, position UInt64, mark DateTime64(6, 'UTC'), gap Int64, topic String, passed Int64, needs Int64, source String
-		) ENGINE = `+engine(database.Replicated)+`(position) ORDER BY (table_uuid, topic_id, partition)
-		SETTINGS old_parts_lifetime = 10, auto_statistics_types = '', `+durable+" COMMENT "+stamp)
+		) ENGINE = `+layout.Engine(database.Replicated)+`(position) ORDER BY (table_uuid, topic_id, partition)
+		SETTINGS `+ledgerSettings+" COMMENT "+stamp)
 	case existing.Format < warehouse.LedgerFormat:
 		if err = l.db.Exec(ctx, "ALTER TABLE "+name+" ADD COLUMN IF NOT EXISTS passed Int64, ADD COLUMN IF NOT EXISTS needs Int64, ADD COLUMN IF NOT EXISTS source String"); err == nil {
 			err = l.db.Exec(ctx, "ALTER TABLE "+name+" MODIFY COMMENT "+stamp)
@@ -89,18 +102,26 @@ func (l *ledger) create(ctx context.Context) error {
 	return l.db.Explain(err)
 }
 
-// read returns a state that is no older than the call.
-func (l *ledger) read(ctx context.Context) (*warehouse.State, error) {
-	return l.reads.do(ctx, struct{}{})
+// read returns a state that is no older than the call. It has the named tables, and their replacements.
+func (l *ledger) read(ctx context.Context, tables ...string) (*warehouse.State, error) {
+	return l.reads.do(ctx, tables)
+}
+
+// survey is read with the definitions.
+func (l *ledger) survey(ctx context.Context, table string) (*warehouse.State, error) {
+	return l.surveys.do(ctx, []string{table})
+}
+
+func timeSQL(t event.Time) string {
+	return time.UnixMicro(int64(t)).UTC().Format("'2006-01-02 15:04:05.000000'")
 }
 
 // write stores all of a table's entries at once.
-func (l *ledger) write(ctx context.Context, table warehouse.Table, topic kafka.Topic, partitions []int32, entries []warehouse.Entry) error {
+func (l *ledger) write(ctx context.Context, uuid string, topic kafka.Topic, partitions []int32, entries []warehouse.Entry) error {
 	var rows []string
 	for i, e := range entries {
-		mark := time.UnixMicro(int64(e.Mark)).UTC().Format("2006-01-02 15:04:05.000000")
-		rows = append(rows, fmt.Sprintf("'%s', '%s', %d, %d, '%s', %d, %d, %d, %s",
-			table.UUID, topic.ID, partitions[i], e.Position, mark, e.Passed, e.Needs, e.Gap, warehouse.Literal(topic.Name)))
+		rows = append(rows, fmt.Sprintf("'%s', '%s', %d, %d, %s, %d, %d, %d, %s",
+			uuid, topic.ID, partitions[i], e.Position, timeSQL(e.Mark), e.Passed, e.Needs, e.Gap, warehouse.Literal(topic.Name)))
 	}
 	if _, err := l.writes.do(ctx, rows); err != nil {
 		return fmt.Errorf("write to %s: %w", warehouse.Ledger, err)

@@ -1,193 +1,180 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"treeline/pkg/config"
+	"treeline/consumer/life"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
-	"treeline/pkg/kafka"
 	"treeline/pkg/service"
 	"treeline/pkg/warehouse"
 )
 
-// sink fills one table on one shard from its topic. After any error a new sink starts from the ledger.
+// sink keeps one table on one shard. It lets the builder and the inserter take turns. After any error a new sink starts from the ledger.
 type sink struct {
-	shared
-	db      warehouse.Shard
-	ledger  *ledger
-	target  config.Target
-	reports *shardReports
-
-	topic kafka.Topic
-	// partitions are those that the shard holds. The feed's queues, and all slices here, follow their order.
-	partitions []int32
-	feed       *kafka.Feed
-	claim      *claim
-	role       int // serving or replaying
-	// pending is the batch that the last owner may have inserted without advancing the ledger.
-	pending *intent
-	// table is the one being filled; zero if there is none yet. entries is its part of the ledger.
-	table   warehouse.Table
-	entries []warehouse.Entry
-	// schema is the table's. It is nil until the registry or an event supplies it.
-	schema  *event.Schema
-	layout  layout
-	sources map[event.SchemaID]*source
-	// lastSizes describes the last block, if the next is likely to be like it.
-	lastSizes []int
-	// When the last insert began, and when the ledger was last written.
-	lastInsert, written time.Time
-	// starved says that its last wait for a grant was in vain.
-	starved bool
-
-	// seen is the last source time that each partition has promised, and whole the last promise that came with no gap before it.
-	seen      []event.Time
-	whole     []promise
+	*assignment
+	reports  *shardReports
+	builder  builder
+	inserter *inserter
+	replayer replayer
+	sleeper  sleeper
+	// facts are as the builder left them, with the wishes that have come up since.
+	facts     life.Facts
 	loggedGap bool
-	// rulePassed is how far the tables of a view's rule were last seen to have come.
-	rulePassed event.Sequence
-
-	replayState
 }
 
-func (s *sink) run(ctx context.Context, member *kafka.Member) error {
-	if err := s.open(ctx, member); err != nil {
-		return err
-	}
-	defer s.feed.Close()
-	defer s.closeReplay()
+func newSink(a *assignment, reports *shardReports) *sink {
+	s := &sink{assignment: a, reports: reports, builder: builder{assignment: a, ddl: ddl{a}}, replayer: replayer{assignment: a}, sleeper: sleeper{assignment: a}}
+	s.facts.Declined = map[string]bool{}
+	return s
+}
+
+func (s *sink) run(ctx context.Context) error {
+	defer func() {
+		s.replayer.stop()
+		if s.inserter != nil {
+			s.sleeper.endTurn(s.inserter)
+		}
+	}()
 	for {
-		if err := s.round(ctx); err != nil {
+		if err := s.build(ctx); err != nil {
+			return err
+		}
+		if err := s.fill(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *sink) open(ctx context.Context, member *kafka.Member) error {
-	topics, err := s.Kafka.Ensure(ctx, kafka.Data, s.target.Topic)
+// build gives the tables the shape that they need, and makes inserters for them.
+func (s *sink) build(ctx context.Context) (err error) {
+	swap, wishes := s.replayer.stop(), s.facts.Wishes
+	if err := s.replayer.hear(ctx, &wishes); err != nil {
+		return err
+	}
+	if s.facts, err = s.builder.settle(ctx, wishes, func(f life.Facts) life.Plan {
+		plan := life.Next(f)
+		if plan.Steps == nil && swap && life.NextForTwin(f).Steps == nil {
+			return life.SwapTwin(f)
+		}
+		return plan
+	}); err != nil {
+		return err
+	}
+	s.facts.Met, s.facts.Folded = nil, ""
+	if s.facts.Serving.Backfill != nil && s.facts.Serving.Schema != nil {
+		if err := s.backfill(ctx, s.facts.Serving); err != nil {
+			return err
+		}
+	}
+
+	old, t := s.inserter, s.facts.Filled()
+	s.inserter = newInserter(s.assignment, t, forLeading)
+	if old != nil {
+		s.inserter.collector.succeed(old.collector, positions(t.Entries))
+	}
+	if wishes.Met != nil && old.table.Epoch < t.Epoch {
+		s.inserter.startsEmpty()
+	}
+	s.sleeper.since = time.Now()
+	if s.facts.WantsTwin() && !s.sleeper.isAwake() {
+		if err := s.sleeper.wakeInTurn(ctx); err != nil {
+			return err
+		}
+	}
+	return s.replayer.start(ctx, &s.builder, &s.facts, t.Entries)
+}
+
+// backfill inserts again the changes that went to a table before it served. Under FINAL that changes nothing.
+func (s *sink) backfill(ctx context.Context, t life.Table) error {
+	s.log.Info("giving the materialized views the changes that were made during the rebuild")
+	in := newInserter(s.assignment, t, forBackfill)
+	defer in.collector.close()
+	if err := in.catchUp(ctx, func() []int64 { return positions(t.Entries) }); err != nil {
+		return err
+	}
+	return s.record(ctx, in.scope.TableUUID, slices.Repeat([]warehouse.Entry{{Position: warehouse.Backfilled}}, len(s.partitions)))
+}
+
+// fill stores batches, and sleeps while there are none, until the builder has work.
+func (s *sink) fill(ctx context.Context) error {
+	for {
+		var asOf event.Time
+		var err error
+		if s.sleeper.isAwake() {
+			err = s.storeBatch(ctx)
+		} else {
+			asOf, err = s.sleeper.doze(ctx, s.inserter)
+		}
+		if errors.Is(err, errFolded) {
+			s.facts.Folded = s.inserter.table.UUID
+			s.inserter.collector.close()
+			return nil
+		}
+		if err != nil || s.facts.Met != nil {
+			return err
+		}
+		if s.inserter.table.Exists() && s.inserter.table.Name != s.target.Table && life.Whole(s.inserter.entries) {
+			return nil
+		}
+		if err := s.report(ctx, asOf); err != nil {
+			return err
+		}
+		if due, err := s.replayer.tend(ctx, &s.facts, s.inserter); due || err != nil {
+			return err
+		}
+	}
+}
+
+func (s *sink) storeBatch(ctx context.Context) error {
+	silence := time.Second
+	if s.replayer.running() || s.turns.wanted() {
+		silence = spacing // the twin may be done, or the turn over
+	}
+	b, err := s.inserter.next(ctx, nil, silence)
 	if err != nil {
 		return err
 	}
-	s.topic = topics[s.target.Topic]
-	for p := range s.topic.Partitions {
-		if s.db.Holds(p) {
-			s.partitions = append(s.partitions, p)
-		}
+	if s.facts.Met = b.met(s.inserter.table.Epoch); s.facts.Met != nil {
+		return nil
 	}
-	if s.partitions == nil {
-		return fmt.Errorf("topic %s has %d partitions, too few for %d shards; add partitions to it, and raise kafka.partitions", s.topic.Name, s.topic.Partitions, s.db.Count)
-	}
-	// The intent comes first. Read the other way round, the last owner could finish a batch in between.
-	if s.claim, err = readClaim(ctx, member, s.topic, s.partitions); err != nil {
-		return err
-	}
-	if s.replayAsked, err = s.replays.asked(ctx, s.target.Name); err != nil {
-		return err
-	}
-	state, err := s.ledger.read(ctx)
-	if err != nil {
-		return err
-	}
-	if state.Tables[warehouse.Ledger].Format != warehouse.LedgerFormat {
-		if err := s.ledger.create(ctx); err != nil {
-			return err
-		}
-	}
-	if err := s.findTable(ctx, state); err != nil {
-		return err
-	}
-	s.entries, s.sources = state.Entries(s.table, s.topic.ID, s.partitions), map[event.SchemaID]*source{}
-
-	if s.table.Name != "" {
-		find := s.Registry.Schema
-		if state.FilledFromAnother(s.table, s.topic.ID) { // its schemas may have gone with that topic
-			find = s.Registry.Lookup
-		}
-		schema, err := find(ctx, s.table.Schema)
-		if err == nil && schema.Topic == s.topic.Name && schema.Revision == s.table.Revision {
-			s.use(schema)
-			err = s.resume(ctx)
-		}
-		if err != nil && !errors.Is(err, event.ErrUnknownSchema) {
-			return err
-		}
-	}
-	return s.openFeed(ctx)
-}
-
-// openFeed starts reading where the entries stand.
-func (s *sink) openFeed(ctx context.Context) (err error) {
-	s.seen, s.whole = make([]event.Time, len(s.partitions)), make([]promise, len(s.partitions))
-	if s.schema != nil {
-		s.pending = s.unfinished()
-	}
-	s.feed, err = s.Kafka.OpenFeed(ctx, func(_ kafka.Topic, p int32) int64 {
-		if i := slices.Index(s.partitions, p); i >= 0 {
-			return s.entries[i].Position
-		}
-		return kafka.Skip
-	}, s.topic)
-	if errors.Is(err, kafka.ErrRewound) {
-		return fmt.Errorf("gap: %w. To recover, delete the topic and run `treeline snapshot %s`", err, s.target.Name)
-	}
-	return err
-}
-
-// batch collects and stores one.
-func (s *sink) batch(ctx context.Context, limits []int64) (b *batch, err error) {
-	b, s.pending = s.newBatch(s.pending), nil
-	if err = s.collect(ctx, b, limits); err == nil {
-		err = s.store(ctx, b)
-	}
-	s.release(b)
-	return b, err
-}
-
-// round stores one batch, and then makes the change of schema that ended it, if one did.
-func (s *sink) round(ctx context.Context) error {
-	before := s.entries[0].Mark
-	b, err := s.batch(ctx, nil)
-	if errors.Is(err, errFolded) {
-		return cmp.Or(s.refill(ctx), err)
-	} else if err != nil {
-		return err
-	}
-	marked := b.entries[0].Mark != before
 	if slices.Max(b.sweeps) != 0 {
-		s.refusal = nil // a snapshot has ended, and may have made the history whole
+		s.replayer.refusal = nil // a snapshot has ended, and may have made the history whole
 	}
-	for _, step := range []func(context.Context) error{s.finishRebuild, s.report, s.tendReplay} {
-		if err := step(ctx); err != nil {
+	over := s.sleeper.turnIsOver(s.inserter, b)
+	if b.block == nil || b.moves || over {
+		if err := s.inserter.showPosition(ctx); err != nil {
 			return err
 		}
 	}
-	switch next := b.nextSchema(s.table.Epoch); {
-	case next != nil && next.Epoch > s.table.Epoch:
-		return s.beginEpoch(ctx, next)
-	case next != nil:
-		return s.revise(ctx, next)
-	case b.block != nil && !b.full() && !marked:
-		return service.Sleep(ctx, backlogPause(time.Since(time.UnixMicro(int64(b.lastVersion))), len(s.Config.Tables)))
+	switch {
+	case over && !s.replayer.running():
+		s.sleeper.endTurn(s.inserter)
+	case b.block != nil && !b.full && !b.marked():
+		tables := min(len(s.Config.Tables), int(s.turns.held.Load())+len(s.Config.Views))
+		return service.Sleep(ctx, backlogPause(time.Since(time.UnixMicro(int64(b.lastVersion))), tables))
 	}
 	return nil
 }
 
-func (s *sink) report(ctx context.Context) error {
+// report takes a source time up to which the whole topic has been read, if the heartbeat gives one.
+func (s *sink) report(ctx context.Context, asOf event.Time) error {
 	var r control.Report
-	if i := slices.IndexFunc(s.entries, func(e warehouse.Entry) bool { return e.Gap != 0 }); i >= 0 {
-		r = control.GapReport(fmt.Sprintf("records of topic %s, partition %d were deleted or damaged before they reached ClickHouse", s.topic.Name, s.partitions[i]), s.target.Name, s.seen[i])
+	seen, refusal := s.inserter.collector.seen, s.replayer.refusal
+	if i := slices.IndexFunc(s.inserter.entries, func(e warehouse.Entry) bool { return e.Gap != 0 }); i >= 0 {
+		cause := fmt.Sprintf("records of topic %s, partition %d were deleted or damaged before they reached ClickHouse", s.topic.Name, s.partitions[i])
+		r = control.GapReport(cause, s.target.Name, max(seen[i], asOf))
 		if !s.loggedGap {
-			s.Log.Error("table is not whole; the others go on", "error", r.Text)
+			s.log.Error("table is not whole; the others go on", "error", r.Text)
 		}
 	}
-	if s.loggedGap = r.Gap; !r.Gap && s.refusal != nil && s.table.Shard != s.db.Place() { // without the replay, rows stay on the wrong shards
-		r = control.Report{Text: s.refusal.Text, Gap: s.refusal.Gap, AsOf: slices.Min(s.seen)}
+	s.loggedGap = r.Gap
+	if !r.Gap && refusal != nil && s.inserter.table.Shard != s.db.Place() { // without the replay, rows stay on the wrong shards
+		r = control.Report{Text: refusal.Text, Gap: refusal.Gap, AsOf: max(slices.Min(seen), asOf)}
 	}
 	return s.reports.put(ctx, s.db.Index, r)
 }

@@ -89,7 +89,7 @@ func (r *reading) take(ctx context.Context, db *warehouse.DB) {
 	defer close(r.done)
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	r.tables, r.err = db.ReadProgress(ctx)
+	r.tables, r.err = db.ReadViewProgress(ctx)
 	ended := time.Now()
 	for name, t := range r.tables {
 		r.marks[name] = r.marks[name].saw(t.Mark, r.began, ended)

@@ -107,7 +107,7 @@ func (c *Config) resolveHierarchy(f *faults) {
 // checkNames refuses two targets with one ClickHouse table or one topic. Kafka takes "." and "_" for the same.
 func (c *Config) checkNames(f *faults) {
 	flat := func(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
-	tables, topics := map[string]string{"treeline_offsets": "the ledger"}, map[string]string{}
+	tables, topics := map[string]string{"treeline_offsets": "the ledger", "treeline_heartbeat": "the heartbeat"}, map[string]string{}
 	for _, t := range c.Targets() {
 		table, topic := tables[t.Table], topics[flat(t.Topic)]
 		f.unless(table == "", "%s and %s would both fill the ClickHouse table %s; remove or rename one", table, t.Name, t.Table)

@@ -26,17 +26,25 @@ type Target struct {
 	Indexes map[ColumnName]string
 	// RuleTables are the ClickHouse tables that a view's rule reads.
 	RuleTables []string
+	// MayRest says that no view and no rule reads the table, so its topic needs no marks while it is idle.
+	MayRest bool
 }
 
 // Targets lists the tables, then the views, then their shortcuts.
 func (c *Config) Targets() []Target {
 	var targets []Target
+	var inputs []TableName
+	var ruleTables []string
+	for _, v := range c.Views {
+		inputs, ruleTables = append(inputs, c.Inputs(v)...), append(ruleTables, v.RuleTables...)
+	}
 	for _, t := range c.Tables {
 		table := TablePrefix + t.Name.Table
 		if t.Name.Schema != "public" {
 			table = TablePrefix + t.Name.Schema + "_" + t.Name.Table
 		}
-		targets = append(targets, Target{Name: t.Name.String(), Topic: c.TableTopic(t.Name), Table: table, Inputs: []TableName{t.Name}})
+		mayRest := !slices.Contains(inputs, t.Name) && !slices.Contains(ruleTables, table)
+		targets = append(targets, Target{Name: t.Name.String(), Topic: c.TableTopic(t.Name), Table: table, Inputs: []TableName{t.Name}, MayRest: mayRest})
 	}
 	for _, v := range c.Views {
 		targets = append(targets, Target{Name: v.Name, Topic: c.ViewTopic(v.Name), Table: v.Name, View: true, Inputs: c.Inputs(v), Indexes: v.Indexes, RuleTables: v.RuleTables})

@@ -71,7 +71,13 @@ type Board struct {
 	topic   string
 	mu      sync.Mutex
 	records *kafka.Map
-	cleared sync.Map // when each Subject's report was last withdrawn
+	// requests and reports are decoded from records, when that had had so many changes.
+	requests map[string]Request
+	reports  map[Subject]Report
+	changes  int
+	readAt   time.Time
+	// unseen holds the subjects that this process has reported on and not withdrawn. records may not show that yet.
+	unseen sync.Map
 }
 
 // NewBoard connects on first use.
@@ -82,21 +88,41 @@ func NewBoard(c *config.Config, cluster *kafka.Cluster) *Board {
 // Close stops reading.
 func (b *Board) Close() { b.records.Close() }
 
-// Read returns the last request for each target, and the reports that stand.
+// Read returns the last request for each target, and the reports that stand. The maps are shared, and must not be changed.
 func (b *Board) Read(ctx context.Context) (map[string]Request, map[Subject]Report, error) {
 	return b.read(ctx, b.records.Sync)
 }
 
 // Glance is Read for a service that looks again and again. It costs no request, and may lack the last moment's records.
 func (b *Board) Glance(ctx context.Context) (map[string]Request, map[Subject]Report, error) {
-	return b.read(ctx, b.records.Glance)
+	return b.read(ctx, func(ctx context.Context) error {
+		if time.Since(b.readAt) < glanceEvery {
+			return nil
+		}
+		if b.requests == nil { // or each look for the topic would cost a request
+			if _, err := b.cluster.Ensure(ctx, kafka.State, b.topic); err != nil {
+				return err
+			}
+		}
+		err := b.records.Glance(ctx)
+		if err == nil {
+			b.readAt = time.Now()
+		}
+		return err
+	})
 }
+
+// glanceEvery lets a thousand tables share one look.
+const glanceEvery = 50 * time.Millisecond
 
 func (b *Board) read(ctx context.Context, update func(context.Context) error) (map[string]Request, map[Subject]Report, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := update(ctx); err != nil {
 		return nil, nil, err
+	}
+	if b.requests != nil && b.changes == b.records.Changes {
+		return b.requests, b.reports, nil
 	}
 	asked, reported := map[string]Request{}, map[Subject]Report{}
 	for key, value := range b.records.Values {
@@ -115,6 +141,7 @@ func (b *Board) read(ctx context.Context, update func(context.Context) error) (m
 			reported[Subject{Stage(stage), target}] = *r
 		}
 	}
+	b.requests, b.reports, b.changes = asked, reported, b.records.Changes
 	return asked, reported, nil
 }
 
@@ -127,24 +154,27 @@ func (b *Board) Ask(ctx context.Context, target string, r Request) error {
 	return b.put(ctx, requestPrefix+target, value)
 }
 
-// Report stores a report, or withdraws the subject's if r has no text.
+// Report stores a report, or withdraws the subject's if r has no text. That costs no request unless one stands.
 func (b *Board) Report(ctx context.Context, about Subject, r Report) error {
 	key := reportPrefix + string(about.Stage) + "/" + about.Target
 	if r.Text != "" {
-		b.cleared.Delete(about)
+		b.unseen.Store(about, true)
 		value, err := reports.encode(&r)
 		if err != nil {
 			return err
 		}
 		return b.put(ctx, key, value)
 	}
-	// A former owner that wakes may report after we have withdrawn, so withdraw again now and then.
-	if at, already := b.cleared.Load(about); already && time.Since(at.(time.Time)) < time.Minute {
-		return nil
+	// The report may be an earlier process's, or that of a former owner which has woken since.
+	if _, own := b.unseen.Load(about); !own {
+		_, standing, err := b.Glance(ctx)
+		if _, stands := standing[about]; err != nil || !stands {
+			return err
+		}
 	}
 	err := b.put(ctx, key, nil)
 	if err == nil {
-		b.cleared.Store(about, time.Now())
+		b.unseen.Delete(about)
 	}
 	return err
 }

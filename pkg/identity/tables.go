@@ -105,7 +105,7 @@ func (g *Guard) checkOwners(ctx context.Context, db *warehouse.DB, suspects []co
 			}
 			for topicID, position := range owner.Positions {
 				if others[topicID] {
-					sum += position
+					sum += position + owner.Heartbeats[topicID]
 				}
 			}
 		}

@@ -49,9 +49,12 @@ var ErrRewound = errors.New("the broker has lost records that were already read"
 // A topic that was deleted falls silent, so silence makes the feed check its topics.
 const silence = 3 * time.Second
 
+// MaxTableFeeds is how many feeds a process should keep open for tables that may rest. Each has a client of its own.
+const MaxTableFeeds = 64
+
 // fetchBytes falls with the number of tables, since a process may have a feed for each. A fetch inflates about fourfold.
 func (c *Cluster) fetchBytes() int {
-	return min(max(8<<20/max(len(c.config.Tables), 1), 32<<10), 1<<20)
+	return min(8<<20/min(max(len(c.config.Tables), 1), MaxTableFeeds), 1<<20)
 }
 
 // Skip, as an offset for OpenFeed, leaves the partition out.

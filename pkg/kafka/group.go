@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func (c *Cluster) Share(ctx context.Context, log *slog.Logger, group string, top
 		m.id, m.generation = client.GroupMetadata()
 		owning, end := context.WithCancel(ctx)
 		cancel = end
-		log.Info("joined the group", "group", group, "topics", slices.Sorted(maps.Keys(owned)))
+		log.Info("joined the group", "group", group, "topics", len(owned), "first", slices.Sorted(maps.Keys(owned))[:min(len(owned), namedTopics)])
 		for topic := range owned {
 			running.Go(func() {
 				if err := work(owning, topic, m); err != nil {
@@ -54,13 +55,15 @@ func (c *Cluster) Share(ctx context.Context, log *slog.Logger, group string, top
 		}
 	}
 
+	// Describing the topics takes the brokers longer the more there are.
+	describeEvery := max(3*time.Second, time.Duration(len(topics))*30*time.Millisecond)
 	// The connection ends shortly after ctx, so that leaving the group cannot hang on a broker that is gone.
 	connection, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer hangUp()
 	client, err := c.newClient(
 		kgo.WithContext(connection), kgo.ConsumerGroup(group), kgo.Balancers(wholeTopics{kgo.RangeBalancer()}), kgo.DisableAutoCommit(),
 		// The brokers' minimum, and how long a killed member keeps its topics.
-		kgo.SessionTimeout(6*time.Second), kgo.HeartbeatInterval(time.Second), kgo.MetadataMaxAge(5*time.Second),
+		kgo.SessionTimeout(6*time.Second), kgo.HeartbeatInterval(time.Second), kgo.MetadataMaxAge(describeEvery+2*time.Second),
 		kgo.OnPartitionsAssigned(start), kgo.OnPartitionsRevoked(stop), kgo.OnPartitionsLost(stop),
 	)
 	if err != nil {
@@ -76,7 +79,7 @@ func (c *Cluster) Share(ctx context.Context, log *slog.Logger, group string, top
 	client.AddConsumeTopics(topics...)
 
 	for ctx.Err() == nil {
-		interval, done := context.WithTimeout(ctx, 3*time.Second)
+		interval, done := context.WithTimeout(ctx, describeEvery)
 		err := client.PollFetches(interval).Err()
 		<-interval.Done()
 		done()
@@ -97,6 +100,9 @@ func (c *Cluster) Share(ctx context.Context, log *slog.Logger, group string, top
 	}
 	return nil
 }
+
+// namedTopics is how many of its topics a member names in the log.
+const namedTopics = 20
 
 // wholeTopics gives all of a topic's partitions to one member, the least busy of those that want it.
 type wholeTopics struct{ kgo.GroupBalancer }
@@ -164,19 +170,41 @@ func (m *Member) Commit(ctx context.Context, topic Topic, offsets []Offset) erro
 
 // Committed returns what Commit last stored for each partition.
 func (m *Member) Committed(ctx context.Context, topic Topic) ([]Offset, error) {
-	fetched, err := m.cluster.Admin.FetchOffsetsForTopics(ctx, m.group, topic.Name)
-	if err == nil {
-		err = fetched.Error()
+	wanted := kmsg.OffsetFetchRequestGroupTopic{Topic: topic.Name, TopicID: topic.rawID()}
+	offsets := make([]Offset, topic.Partitions)
+	for p := range topic.Partitions {
+		wanted.Partitions, offsets[p] = append(wanted.Partitions, p), Offset{Partition: p, At: -1}
 	}
+	group := kmsg.NewOffsetFetchRequestGroup()
+	group.Group, group.Topics = m.group, []kmsg.OffsetFetchRequestGroupTopic{wanted}
+	request := kmsg.NewPtrOffsetFetchRequest() // Admin would fetch those of all topics
+	request.Groups = []kmsg.OffsetFetchRequestGroup{group}
+	err := patiently(ctx, func() error {
+		response, err := request.RequestWith(ctx, m.cluster.client)
+		if err != nil {
+			return err
+		}
+		return readOffsets(response, offsets)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("read offsets of topic %s in group %s: %w", topic.Name, m.group, explain(err))
 	}
-	offsets := make([]Offset, topic.Partitions)
-	for p := range topic.Partitions {
-		o := fetched[topic.Name][p]
-		offsets[p] = Offset{Partition: p, At: o.At, Note: o.Metadata}
-	}
 	return offsets, nil
+}
+
+func readOffsets(response *kmsg.OffsetFetchResponse, into []Offset) (err error) {
+	for _, g := range response.Groups {
+		err = cmp.Or(err, kerr.ErrorForCode(g.ErrorCode))
+		for _, t := range g.Topics {
+			for _, p := range t.Partitions {
+				err, into[p.Partition].At = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode)), p.Offset
+				if p.Metadata != nil {
+					into[p.Partition].Note = *p.Metadata
+				}
+			}
+		}
+	}
+	return err
 }
 
 // Group is a group as it looks from outside.

@@ -11,6 +11,8 @@ import (
 type Map struct {
 	// Values holds each key's last committed value, as of the last Sync.
 	Values map[string][]byte
+	// Changes rises whenever Values changes.
+	Changes int
 
 	cluster *Cluster
 	topic   string
@@ -37,7 +39,7 @@ func (m *Map) sync(ctx context.Context) error {
 	topic, exists := topics[m.topic]
 	if m.feed == nil || m.feed.topics[0] != topic {
 		m.Close()
-		m.Values = map[string][]byte{}
+		m.Values, m.Changes = map[string][]byte{}, m.Changes+1
 		if !exists {
 			return nil
 		}
@@ -76,6 +78,7 @@ func (m *Map) take(ctx context.Context, wait time.Duration) error {
 		} else {
 			m.Values[string(r.Key)] = bytes.Clone(r.Value)
 		}
+		m.Changes++
 		q.Take()
 	}
 	return nil

@@ -92,3 +92,13 @@ func (c *Cluster) IsEmpty(ctx context.Context, topics map[string]Topic) (bool, e
 	ends, err := c.listOffsets(ctx, logEnd, partitionsOf(slices.Collect(maps.Values(topics))...))
 	return !slices.ContainsFunc(slices.Collect(maps.Values(ends)), func(end int64) bool { return end > 0 }), err
 }
+
+// CommittedEnds returns where the committed records of each of a topic's partitions end.
+func (c *Cluster) CommittedEnds(ctx context.Context, topic Topic) ([]int64, error) {
+	listed, err := c.listOffsets(ctx, stableEnd, partitionsOf(topic))
+	ends := make([]int64, topic.Partitions)
+	for p, end := range listed {
+		ends[p.number] = end
+	}
+	return ends, err
+}

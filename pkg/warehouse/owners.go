@@ -12,6 +12,8 @@ type Owner struct {
 	Table
 	// Positions gives, for the id of each topic that the table was filled from, the sum of its partitions' positions.
 	Positions map[string]int64
+	// Heartbeats gives, for the id of each of those topics that rests, the sequence of the last heartbeat that vouched for it.
+	Heartbeats map[string]int64
 	// Source is the database that the last rows came from. It is "" after a teardown, and for rows that a ledger of format 1 recorded.
 	Source string
 }
@@ -47,7 +49,7 @@ func (db *DB) addOwners(ctx context.Context, owners map[string]Owner) error {
 		if t.Topic != "" {
 			names[t.UUID] = name
 			if _, known := owners[name]; !known {
-				owners[name] = Owner{Table: t, Positions: map[string]int64{}}
+				owners[name] = Owner{Table: t, Positions: map[string]int64{}, Heartbeats: map[string]int64{}}
 			}
 		}
 	}
@@ -63,7 +65,7 @@ func (db *DB) addOwners(ctx context.Context, owners map[string]Owner) error {
 	}
 	err = db.Select(ctx, &lines, "SELECT toString(table_uuid) AS t, toString(topic_id) AS id, toInt64(max(position)) AS p, "+source+" AS s FROM "+
 		db.Name(Ledger)+" GROUP BY table_uuid, topic_id, partition ORDER BY max(mark)")
-	if err != nil && !isMissing(err) {
+	if err != nil && !IsMissing(err) {
 		return fmt.Errorf("read %s: %w", Ledger, db.Explain(err))
 	}
 	for _, l := range lines {
@@ -73,10 +75,37 @@ func (db *DB) addOwners(ctx context.Context, owners map[string]Owner) error {
 			owners[owner.Name] = owner
 		}
 	}
+	return db.addHeartbeats(ctx, owners)
+}
+
+// addHeartbeats shows a pipeline at work whose tables all rest. The table of heartbeats counts as one that the checkpoint topic fills.
+func (db *DB) addHeartbeats(ctx context.Context, owners map[string]Owner) error {
+	lines, err := db.readHeartbeats(ctx)
+	if err != nil || len(lines) == 0 {
+		return err
+	}
+	if _, known := owners[Heartbeats]; !known {
+		owners[Heartbeats] = Owner{Positions: map[string]int64{}}
+	}
+	positions, latest := owners[Heartbeats].Positions, map[string]int64{}
+	for _, line := range lines {
+		positions[line.Checkpoint] = max(positions[line.Checkpoint], line.Position)
+		for topicID := range line.Marks {
+			latest[topicID] = max(latest[topicID], line.Sequence)
+		}
+	}
+	for _, owner := range owners {
+		for topicID := range owner.Positions {
+			if sequence := latest[topicID]; sequence > owner.Heartbeats[topicID] {
+				owner.Heartbeats[topicID] = sequence
+			}
+		}
+	}
 	return nil
 }
 
-func isMissing(err error) bool {
+// IsMissing reports whether a statement failed because its table or database does not exist.
+func IsMissing(err error) bool {
 	return Code(err) == proto.ErrUnknownTable || Code(err) == proto.ErrUnknownDatabase
 }
 

@@ -5,15 +5,11 @@ import (
 	"context"
 	"maps"
 	"math"
+	"slices"
 
+	"treeline/pkg/config"
 	"treeline/pkg/event"
 )
-
-// NextName is the table that a rebuild fills. It takes the place of the given one when it is whole.
-func NextName(table string) string { return "_treeline_next_" + table }
-
-// TwinName is the table that a replay fills, beside the given one.
-func TwinName(table string) string { return "_treeline_replay_" + table }
 
 // Progress is how far a table has come, over all shards. It is zero for one that does not exist.
 type Progress struct {
@@ -32,20 +28,40 @@ type Progress struct {
 	Entries map[string]map[int32]Entry
 }
 
-// ReadProgress returns the progress of every table that a consumer made, by name.
+// ReadProgress returns the progress of the configured tables and their replacements, by name.
 // It fails if another pipeline's table has the name of one that is configured.
 func (db *DB) ReadProgress(ctx context.Context) (map[string]Progress, error) {
+	return db.readProgress(ctx, db.config.Targets())
+}
+
+// ReadViewProgress is ReadProgress for the views and the tables that they and their rules read. Its cost does not grow with the other tables.
+func (db *DB) ReadViewProgress(ctx context.Context) (map[string]Progress, error) {
+	return db.readProgress(ctx, slices.DeleteFunc(db.config.Targets(), func(t config.Target) bool { return t.MayRest }))
+}
+
+func (db *DB) readProgress(ctx context.Context, targets []config.Target) (map[string]Progress, error) {
 	shards, err := db.Shards(ctx)
 	if err != nil {
 		return nil, err
 	}
+	var scope Scope
+	for _, t := range targets {
+		scope.Names = append(scope.Names, t.Table)
+	}
 	states := make([]*State, len(shards))
 	for i, s := range shards {
-		if states[i], err = s.ReadState(ctx); err != nil {
+		if states[i], err = s.ReadState(ctx, scope); err != nil {
 			return nil, err
 		}
+		if slices.ContainsFunc(targets, func(t config.Target) bool { return t.MayRest }) {
+			heartbeats, err := s.readHeartbeats(ctx)
+			if err != nil {
+				return nil, err
+			}
+			states[i].vouch(heartbeats)
+		}
 	}
-	all, targets := map[string]Progress{}, db.config.Targets()
+	all := map[string]Progress{}
 	for _, state := range states {
 		for _, target := range targets {
 			if err := state.Tables[target.Table].OtherTopic(target.Topic); err != nil {
@@ -77,8 +93,13 @@ func ProgressOf(name string, shards []Shard, states []*State) Progress {
 			}
 			maps.Copy(p.Entries[topic], entries)
 			least := Entry{Mark: math.MaxInt64, Passed: math.MaxInt64}
-			for _, e := range entries {
-				least.Mark, least.Passed, p.Needs = min(least.Mark, e.Mark), min(least.Passed, e.Passed), max(p.Needs, e.Needs)
+			backfill := state.entries[BackfillID(t.UUID)][topic]
+			for partition, e := range entries {
+				p.Needs = max(p.Needs, e.Needs)
+				if line, begun := backfill[partition]; begun && line.Position != Backfilled {
+					e = line // users' materialized views are no further
+				}
+				least.Mark, least.Passed = min(least.Mark, e.Mark), min(least.Passed, e.Passed)
 			}
 			if cmp.Or(cmp.Compare(least.Passed, whole.Passed), cmp.Compare(least.Mark, whole.Mark)) > 0 {
 				whole = least // what a deleted topic promised still holds

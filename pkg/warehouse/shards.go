@@ -77,5 +77,6 @@ func (db *DB) Close() {
 	for _, s := range db.shards {
 		s.Close()
 	}
+	db.inserters.close()
 	_ = db.Conn.Close() // there is nothing to flush
 }

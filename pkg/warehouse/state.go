@@ -4,69 +4,20 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
+	"math"
 	"strings"
 
-	"treeline/pkg/column"
+	"github.com/google/uuid"
+
 	"treeline/pkg/event"
-	"treeline/pkg/service"
 )
 
 // Ledger is the table that holds each partition's position. It lives
 // with the data, so a restored backup or a dropped table rewinds by itself.
 const Ledger = "treeline_offsets"
 
-// Format is the version of the tables' layout, and LedgerFormat that of the ledger's. A ledger of format 1 has no Passed, no Needs and no source.
-const Format, LedgerFormat = 1, 2
-
-// Stamp is the comment of a table that the consumer made. It says which schema the table has, or is being altered to.
-type Stamp struct {
-	Format   int            `json:"treeline"`
-	Topic    string         `json:"topic,omitempty"`
-	Epoch    event.Epoch    `json:"epoch,omitempty"`
-	Revision event.Revision `json:"revision,omitempty"`
-	Schema   event.SchemaID `json:"schema,omitempty"`
-	// Replay is the last request for one that the table's rows are newer than. A rebuild within an epoch raises it, to tell the new table from the old.
-	Replay event.RequestID `json:"replay,omitempty"`
-	// Shard is the Place for which the table was filled.
-	Shard string `json:"shard,omitempty"`
-	// Columns describes a view's columns to the API, which does not read Kafka.
-	Columns Columns `json:"columns,omitempty"`
-	// Basis is that of a shortcut's schema.
-	Basis string `json:"basis,omitempty"`
-}
-
-// Columns is a list of columns as JSON, so that stamps can be compared.
-type Columns string
-
-// Describe leaves out what only the consumer needs.
-func Describe(columns []column.Column) Columns {
-	columns = slices.Clone(columns)
-	for i := range columns {
-		columns[i].Missing = nil
-	}
-	text, _ := json.Marshal(columns) // strings and numbers cannot fail
-	return Columns(text)
-}
-
-// List is the inverse of Describe. It is empty if there is no description.
-func (c Columns) List() (columns []column.Column) {
-	_ = json.Unmarshal([]byte(c), &columns)
-	return columns
-}
-
-// SQL returns the stamp as a string literal.
-func (s Stamp) SQL() string {
-	text, _ := json.Marshal(s) // strings and numbers cannot fail
-	return Literal(string(text))
-}
-
-// Table is a table in the database. Its Stamp is zero if the consumer did not make it.
-type Table struct {
-	Name string
-	UUID string
-	Stamp
-}
+// LedgerFormat is the version of the ledger's layout. Format 1 has no Passed, no Needs and no source.
+const LedgerFormat = 2
 
 // Entry is a partition's line in the ledger.
 type Entry struct {
@@ -81,19 +32,48 @@ type Entry struct {
 	Gap   event.Gap
 }
 
-// State is one reading of the tables and the ledger.
-type State struct {
-	Tables  map[string]Table
-	entries map[string]map[string]map[int32]Entry // by table UUID, topic id and partition
+// BackfillID names the ledger's lines that say how far a rebuilt table has given users' materialized views the changes which they missed.
+func BackfillID(tableUUID string) string {
+	return uuid.NewSHA1(uuid.NameSpaceOID, []byte(tableUUID)).String()
 }
 
-// Entries returns the ledger's lines for a table and the given partitions of its topic.
-func (s *State) Entries(table Table, topicID string, partitions []int32) []Entry {
+// Backfilled is the position of those lines once that is done.
+const Backfilled = math.MaxInt64
+
+// State is one reading of some tables and their lines in the ledger.
+type State struct {
+	Tables map[string]Table
+	// Definitions has an entry for each table, if the reading's Scope asked for them.
+	Definitions map[string]Definition
+	entries     map[string]map[string]map[int32]Entry // by table UUID, topic id and partition
+}
+
+// Definition is what only a change of a table needs to know of it.
+type Definition struct {
+	// SQL is the CREATE statement, as ClickHouse prints it.
+	SQL string `ch:"definition"`
+	// OlderThanServer says that the table was last changed before the server started.
+	OlderThanServer bool `ch:"older"`
+	// HasViews says that materialized views read the table.
+	HasViews bool `ch:"viewed"`
+}
+
+// Entries returns the ledger's lines under a table's UUID, for the given partitions of its topic.
+func (s *State) Entries(tableUUID, topicID string, partitions []int32) []Entry {
 	entries := make([]Entry, len(partitions))
 	for i, p := range partitions {
-		entries[i] = s.entries[table.UUID][topicID][p]
+		entries[i] = s.entries[tableUUID][topicID][p]
 	}
 	return entries
+}
+
+// Backfill returns the lines of a table's backfill, or nil unless one is under way.
+func (s *State) Backfill(table Table, topicID string, partitions []int32) []Entry {
+	id := BackfillID(table.UUID)
+	if line, begun := s.entries[id][topicID][partitions[0]]; !begun || line.Position == Backfilled {
+		return nil
+	}
+	return s.Entries(id, topicID, partitions)
 }
 
 // FilledFromAnother reports whether the table has been filled, but never from the topic with this id.
@@ -101,95 +81,123 @@ func (s *State) FilledFromAnother(table Table, topicID string) bool {
 	return len(s.entries[table.UUID]) > 0 && s.entries[table.UUID][topicID] == nil
 }
 
-// ReadTables reads the tables alone, by name: the given ones, or else all.
-func (db *DB) ReadTables(ctx context.Context, names ...string) (map[string]Table, error) {
-	wanted := "database = " + Literal(db.Database)
-	if len(names) > 0 {
-		var literals []string
-		for _, name := range names {
-			literals = append(literals, Literal(name))
-		}
-		wanted += " AND name IN (" + strings.Join(literals, ", ") + ")"
+// Scope limits a reading, so that its cost does not grow with the number of tables.
+type Scope struct {
+	// Names lists the tables, or is empty for all. The ledger, and all whose names start with OwnPrefix, are always read.
+	Names []string
+	// Definitions asks for those too.
+	Definitions bool
+}
+
+// maxNamed keeps a statement within the server's limit on its size. A reading of more tables takes all.
+const maxNamed = 400
+
+func (s Scope) isWhole() bool { return len(s.Names) == 0 || len(s.Names) > maxNamed }
+
+func literals(texts []string) string {
+	quoted := make([]string, len(texts))
+	for i, text := range texts {
+		quoted[i] = Literal(text)
 	}
-	var tables []struct {
+	return strings.Join(quoted, ", ")
+}
+
+// ReadTables reads the tables alone, by name: at least the given ones, or else all.
+func (db *DB) ReadTables(ctx context.Context, names ...string) (map[string]Table, error) {
+	state, err := db.readTables(ctx, Scope{Names: names})
+	if err != nil {
+		return nil, err
+	}
+	return state.Tables, nil
+}
+
+func (db *DB) readTables(ctx context.Context, scope Scope) (*State, error) {
+	// An Overlay database, such as the default one of clickhouse local, shows its tables' UUIDs only in their paths.
+	sql := "SELECT name, if(notEmpty(uuid), toString(uuid), substring(data_paths[1], -37, 36)) AS id, comment"
+	if scope.Definitions {
+		sql += ", create_table_query AS definition, toBool(metadata_modification_time <= now() - uptime() + 1) AS older, toBool(notEmpty(dependencies_table)) AS viewed"
+	}
+	sql += " FROM system.tables WHERE database = " + Literal(db.Database)
+	if !scope.isWhole() {
+		sql += fmt.Sprintf(" AND (name IN ('%s', %s) OR startsWith(name, '%s'))", Ledger, literals(scope.Names), OwnPrefix)
+	}
+	var rows []struct {
 		Name    string `ch:"name"`
 		UUID    string `ch:"id"`
 		Comment string `ch:"comment"`
+		Definition
 	}
-	// An Overlay database, such as the default one of clickhouse local, shows its tables' UUIDs only in their paths.
-	const id = "if(notEmpty(uuid), toString(uuid), substring(data_paths[1], -37, 36))"
-	if err := db.Select(ctx, &tables, "SELECT name, "+id+" AS id, comment FROM system.tables WHERE "+wanted); err != nil {
+	if err := db.Select(ctx, &rows, sql); err != nil {
 		return nil, db.Explain(err)
 	}
-	byName := map[string]Table{}
-	for _, row := range tables {
+	state := &State{Tables: map[string]Table{}, Definitions: map[string]Definition{}, entries: map[string]map[string]map[int32]Entry{}}
+	for _, row := range rows {
 		t := Table{Name: row.Name, UUID: row.UUID}
 		if json.Unmarshal([]byte(row.Comment), &t.Stamp) != nil {
 			t.Stamp = Stamp{}
 		}
-		byName[t.Name] = t
+		state.Tables[t.Name] = t
+		if scope.Definitions {
+			state.Definitions[t.Name] = row.Definition
+		}
 	}
-	return byName, nil
+	return state, nil
 }
 
 // ReadState reads a database that does not exist as an empty one.
-func (db *DB) ReadState(ctx context.Context) (*State, error) {
-	tables, err := db.ReadTables(ctx)
+func (db *DB) ReadState(ctx context.Context, scope Scope) (*State, error) {
+	state, err := db.readTables(ctx, scope)
 	if err != nil {
 		return nil, err
 	}
-	state := &State{Tables: tables, entries: map[string]map[string]map[int32]Entry{}}
+	var ids []string
+	for _, t := range state.Tables {
+		if t.Topic != "" && !scope.isWhole() {
+			ids = append(ids, t.UUID, BackfillID(t.UUID))
+		}
+	}
+	where := "true"
+	if len(ids) > 0 && len(ids) <= 4*maxNamed {
+		where = "table_uuid IN (" + literals(ids) + ")"
+	}
+	order := "passed, needs"
+	if state.Tables[Ledger].Format < LedgerFormat { // the consumer has yet to migrate it
+		order = "toInt64(0) AS passed, toInt64(0) AS needs"
+	}
 	var lines []struct {
 		Table     string `ch:"t"`
 		Topic     string `ch:"id"`
 		Partition int32  `ch:"partition"`
 		Position  int64  `ch:"p"`
 		Mark      int64  `ch:"m"`
-		Gap       int64  `ch:"g"`
-		Passed    int64  `ch:"v"`
-		Needs     int64  `ch:"n"`
+		Gap       int64  `ch:"gap"`
+		Passed    int64  `ch:"passed"`
+		Needs     int64  `ch:"needs"`
 	}
-	order := "argMax(passed, position) AS v, argMax(needs, position) AS n"
-	if tables[Ledger].Format < LedgerFormat { // the consumer has yet to migrate it
-		order = "toInt64(0) AS v, toInt64(0) AS n"
-	}
-	err = db.Select(ctx, &lines, `SELECT toString(table_uuid) AS t, toString(topic_id) AS id, partition,
-		toInt64(max(position)) AS p, toUnixTimestamp64Micro(argMax(mark, position)) AS m, argMax(gap, position) AS g, `+order+`
-		FROM `+db.Name(Ledger)+` GROUP BY table_uuid, topic_id, partition`)
-	if err != nil && !isMissing(err) {
+	// The few lines that merges have yet to replace cost less to read than to aggregate.
+	err = db.Select(ctx, &lines, "SELECT toString(table_uuid) AS t, toString(topic_id) AS id, partition, toInt64(position) AS p, toUnixTimestamp64Micro(mark) AS m, gap, "+
+		order+" FROM "+db.Name(Ledger)+" WHERE "+where+" SETTINGS max_threads = 1")
+	if err != nil && !IsMissing(err) {
 		return nil, fmt.Errorf("read %s: %w", Ledger, db.Explain(err))
 	}
 	for _, l := range lines {
-		if state.entries[l.Table] == nil {
-			state.entries[l.Table] = map[string]map[int32]Entry{}
-		}
-		if state.entries[l.Table][l.Topic] == nil {
-			state.entries[l.Table][l.Topic] = map[int32]Entry{}
-		}
-		state.entries[l.Table][l.Topic][l.Partition] = Entry{
+		state.add(l.Table, l.Topic, l.Partition, Entry{
 			Position: l.Position, Mark: event.Time(l.Mark), Passed: event.Sequence(l.Passed), Needs: event.Sequence(l.Needs), Gap: event.Gap(l.Gap),
-		}
+		})
 	}
 	return state, nil
 }
 
-// Foreign says why the table, if it exists, is not this release's to fill from the topic.
-func (t Table) Foreign(topic string) error {
-	switch {
-	case t.Name == "":
-		return nil
-	case t.Format == 0:
-		return fmt.Errorf("ClickHouse table %s was not made by Treeline, or has lost its comment; drop or rename it, or name another database in clickhouse.url", t.Name)
-	case t.Format != Format:
-		return fmt.Errorf("ClickHouse table %s has format %d, from a later release of Treeline; run that release", t.Name, t.Format)
+// add keeps each partition's latest line.
+func (s *State) add(tableUUID, topicID string, partition int32, e Entry) {
+	if s.entries[tableUUID] == nil {
+		s.entries[tableUUID] = map[string]map[int32]Entry{}
 	}
-	return t.OtherTopic(topic)
-}
-
-// OtherTopic fails if a consumer made the table for a topic of another name, as another pipeline's does.
-func (t Table) OtherTopic(topic string) error {
-	if t.Topic == "" || t.Topic == topic {
-		return nil
+	if s.entries[tableUUID][topicID] == nil {
+		s.entries[tableUUID][topicID] = map[int32]Entry{}
 	}
-	return service.Fatal(fmt.Errorf("ClickHouse table %s is filled from topic %s, not %s; name another database in clickhouse.url, or drop or rename the table if nothing fills it any more", t.Name, t.Topic, topic))
+	entries := s.entries[tableUUID][topicID]
+	if old, known := entries[partition]; !known || e.Position > old.Position || e.Position == old.Position && e.Passed > old.Passed {
+		entries[partition] = e
+	}
 }

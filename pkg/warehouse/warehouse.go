@@ -26,11 +26,12 @@ type DB struct {
 	Database string
 	address  string
 
-	config   *config.Config
-	options  clickhouse.Options
-	replicas int // as the cluster lists them
-	mu       sync.Mutex
-	shards   []Shard
+	config    *config.Config
+	options   clickhouse.Options
+	replicas  int // as the cluster lists them
+	mu        sync.Mutex
+	shards    []Shard
+	inserters inserters
 }
 
 // pinned overrides what the server or the user's profile may have set.
@@ -65,7 +66,6 @@ func Open(c *config.Config) (*DB, error) {
 	database := cmp.Or(options.Auth.Database, "default")
 	options.Auth.Database = ""
 	maps.Copy(options.Settings, pinned)
-	options.MaxCompressionBuffer = 1 << 20 // each connection keeps a buffer of this size, with or without compression
 	options.FreeBufOnConnRelease = true
 	options.MaxOpenConns = max(options.MaxOpenConns, 16)
 	options.ReadTimeout = max(options.ReadTimeout, 6*time.Hour) // copying a table or a sweep can be silent for long
@@ -91,6 +91,14 @@ func Code(err error) proto.Error {
 		return proto.Error(e.Code)
 	}
 	return 0
+}
+
+// Message returns the text of an error from the server, or "".
+func Message(err error) string {
+	if e, ok := errors.AsType[*clickhouse.Exception](err); ok {
+		return e.Message
+	}
+	return ""
 }
 
 // PushingToView finds, in an error's text, the materialized view that has failed an insert.

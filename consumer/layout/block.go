@@ -1,23 +1,21 @@
-package consumer
+package layout
 
 import (
-	"bytes"
 	"encoding/binary"
-	"io"
 	"slices"
 
 	"treeline/pkg/avro"
 	"treeline/pkg/column"
 	"treeline/pkg/event"
+	"treeline/pkg/warehouse"
 )
 
-// block gathers rows as columns in ClickHouse's Native format. The driver's own
+// Block gathers rows as columns in ClickHouse's Native format. The driver's own
 // Append would allocate for each value, and wraps or cuts some in silence.
-type block struct {
+type Block struct {
 	columns []vector
 	flags   [][]byte // for each array that may be NULL
 	rows    int
-	widest  int // the size of the largest column
 
 	versions, deleted, partitions          []byte
 	inexactEnds, inexactNames, inexactText []byte
@@ -34,8 +32,9 @@ type vector struct {
 	items               uint64
 }
 
-func newBlock(s *event.Schema) *block {
-	b := &block{flags: make([][]byte, len(s.Columns))}
+// NewBlock returns an empty block for rows of the schema.
+func NewBlock(s *event.Schema) *Block {
+	b := &Block{flags: make([][]byte, len(s.Columns))}
 	for _, c := range s.Columns {
 		b.columns, b.blank = append(b.columns, vector{Column: c}), append(b.blank, blank(c))
 	}
@@ -57,8 +56,8 @@ func blank(c column.Column) (f column.Field) {
 	return f
 }
 
-// add appends an event's row. A move adds a tombstone at the old path too, one version earlier, so that no reader sees a tie.
-func (b *block) add(e *event.Event, fields []column.Field, inexact event.Inexact, partition int32) {
+// Add appends an event's row. A move adds a tombstone at the old path too, one version earlier, so that no reader sees a tie.
+func (b *Block) Add(e *event.Event, fields []column.Field, inexact event.Inexact, partition int32) {
 	if e.Op == event.Delete {
 		b.addRow(b.tombstone(fields), nil, e.Version, true, partition)
 		return
@@ -73,7 +72,7 @@ func (b *block) add(e *event.Event, fields []column.Field, inexact event.Inexact
 }
 
 // tombstone keeps only a row's key, since no merge ever removes it. The result is reused by the next call.
-func (b *block) tombstone(fields []column.Field) []column.Field {
+func (b *Block) tombstone(fields []column.Field) []column.Field {
 	for i, f := range fields {
 		if b.columns[i].Key > 0 {
 			b.blank[i] = f
@@ -82,19 +81,17 @@ func (b *block) tombstone(fields []column.Field) []column.Field {
 	return b.blank
 }
 
-func (b *block) addRow(fields []column.Field, inexact event.Inexact, version event.Version, deleted bool, partition int32) {
+func (b *Block) addRow(fields []column.Field, inexact event.Inexact, version event.Version, deleted bool, partition int32) {
 	for i, f := range fields {
 		v := &b.columns[i]
 		if !v.Type.Array {
 			v.append(f, v.Nullable)
-			b.widest = max(b.widest, len(v.values))
 			continue
 		}
 		for item := range v.Type.Items(f) {
 			v.append(item, true)
 			v.items++
 		}
-		b.widest = max(b.widest, len(v.values))
 		v.ends = binary.LittleEndian.AppendUint64(v.ends, v.items)
 		if v.Nullable {
 			b.flags[i] = appendBool(b.flags[i], f.IsNull())
@@ -111,8 +108,8 @@ func (b *block) addRow(fields []column.Field, inexact event.Inexact, version eve
 	b.rows++
 }
 
-// buffers lists the block's parts in the order of the layout's fields.
-func (b *block) buffers() (all []*[]byte) {
+// buffers lists the block's parts in the order of the layout's columns.
+func (b *Block) buffers() (all []*[]byte) {
 	for i := range b.columns {
 		all = append(all, &b.columns[i].ends, &b.columns[i].nulls, &b.columns[i].values)
 	}
@@ -122,24 +119,41 @@ func (b *block) buffers() (all []*[]byte) {
 	return append(all, &b.versions, &b.deleted, &b.partitions, &b.inexactEnds, &b.inexactNames, &b.inexactText)
 }
 
-// native returns the columns one after another.
-func (b *block) native() io.Reader {
-	var readers []io.Reader
-	for _, buffer := range b.buffers() {
-		readers = append(readers, bytes.NewReader(*buffer))
+// Free drops the rows.
+func (b *Block) Free() { *b = Block{} }
+
+// Rows counts tombstones too.
+func (b *Block) Rows() int { return b.rows }
+
+// Native returns the block as the columns of a table with its schema's layout. They alias the block.
+func (b *Block) Native(l Layout) []warehouse.NativeColumn {
+	var all [][][]byte
+	for _, v := range b.columns {
+		all = append(all, [][]byte{v.ends, v.nulls, v.values})
 	}
-	return io.MultiReader(readers...)
+	for i, v := range b.columns {
+		if v.NullFlag() != "" {
+			all = append(all, [][]byte{b.flags[i]})
+		}
+	}
+	all = append(all, [][]byte{b.versions}, [][]byte{b.deleted}, [][]byte{b.partitions}, [][]byte{b.inexactEnds, b.inexactNames, b.inexactText})
+	columns := make([]warehouse.NativeColumn, len(all))
+	for i, parts := range all {
+		columns[i] = warehouse.NativeColumn{Name: l.columns[i].Name, Type: l.columns[i].Type, Parts: parts}
+	}
+	return columns
 }
 
-func (b *block) sizes() (sizes []int) {
+// Sizes describes the block to Expect.
+func (b *Block) Sizes() (sizes []int) {
 	for _, buffer := range b.buffers() {
 		sizes = append(sizes, len(*buffer))
 	}
 	return sizes
 }
 
-// expect makes room for a block like one that had the given sizes. Growing by appends would copy each byte four times.
-func (b *block) expect(sizes []int) {
+// Expect makes room for a block like one that had the given sizes. Growing by appends would copy each byte four times.
+func (b *Block) Expect(sizes []int) {
 	for i, buffer := range b.buffers()[:len(sizes)] {
 		*buffer = slices.Grow(*buffer, sizes[i]+sizes[i]/16)
 	}

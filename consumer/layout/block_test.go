@@ -1,22 +1,28 @@
-package consumer
+package layout
 
 import (
-	"io"
+	"slices"
 	"testing"
 
 	"treeline/pkg/column"
+	"treeline/pkg/config"
 	"treeline/pkg/event"
 )
 
 func TestMoveAddsABlankTombstoneOneVersionEarlier(t *testing.T) {
-	b := newBlock(&event.Schema{Columns: []column.Column{{Name: column.ViewPath, Key: 1}, {Name: "n", Type: column.Type{Kind: column.Int16}, Nullable: true}}})
-	b.add(&event.Event{Op: event.Update, Version: 9, OldPath: []byte("1/")}, []column.Field{column.Field("\x02\x042/"), {2, 3}}, nil, 5)
+	schema := &event.Schema{Columns: []column.Column{{Name: column.ViewPath, Key: 1}, {Name: "n", Type: column.Type{Kind: column.Int16}, Nullable: true}}}
+	b := NewBlock(schema)
+	b.Add(&event.Event{Op: event.Update, Version: 9, OldPath: []byte("1/")}, []column.Field{column.Field("\x02\x042/"), {2, 3}}, nil, 5)
 	const pad = "\x00\x00\x00\x00\x00\x00\x00"
 	want := "\x021/\x022/" + "\x01\x00" + "\x00\x00\xfe\xff" + // paths, null map, values
 		"\x08" + pad + "\x09" + pad + "\x01\x00" + // versions, deleted
 		"\x05\x00\x00\x00\x05\x00\x00\x00" + "\x00" + pad + "\x00" + pad // partitions, empty maps
-	if got, err := io.ReadAll(b.native()); err != nil || string(got) != want || b.rows != 2 {
-		t.Errorf("got %d rows, %q, %v; want %q", b.rows, got, err, want)
+	var got []byte
+	for _, c := range b.Native(New(schema, config.Target{View: true})) {
+		got = append(got, slices.Concat(c.Parts...)...)
+	}
+	if string(got) != want || b.rows != 2 {
+		t.Errorf("got %d rows, %q; want %q", b.rows, got, want)
 	}
 }
 
@@ -53,8 +59,8 @@ func FuzzEvent(f *testing.F) {
 		if err != nil {
 			return
 		}
-		b := newBlock(schema)
-		b.add(&e, fields, projection.Inexact(e.Inexact), 0)
+		b := NewBlock(schema)
+		b.Add(&e, fields, projection.Inexact(e.Inexact), 0)
 		for _, v := range b.columns[1:] {
 			want := b.rows
 			if v.Type.Array {

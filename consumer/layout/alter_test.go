@@ -1,4 +1,4 @@
-package consumer
+package layout
 
 import (
 	"fmt"
@@ -12,33 +12,33 @@ import (
 )
 
 // lettered returns a layout whose column i has the i-th name, or is absent for "-". A capital letter has another type.
-func lettered(names string) layout {
-	var l layout
+func lettered(names string) Layout {
+	var l Layout
 	for i, name := range strings.Split(names, "") {
-		f := field{Name: strings.ToLower(name), Type: "Int32", Comment: fmt.Sprint(commentPrefix, i)}
+		f := Column{Name: strings.ToLower(name), Type: "Int32", Comment: fmt.Sprint(commentPrefix, i)}
 		if f.Name != name {
 			f.Type = "Int64"
 		}
 		if name != "-" {
-			l.fields = append(l.fields, f)
+			l.columns = append(l.columns, f)
 		}
 	}
 	return l
 }
 
-func fieldsByComment(l layout) map[string]field {
-	columns := map[string]field{}
-	for _, f := range l.fields {
+func fieldsByComment(l Layout) map[string]Column {
+	columns := map[string]Column{}
+	for _, f := range l.columns {
 		columns[f.Comment] = f
 	}
 	return columns
 }
 
 // applyClause does what ClickHouse would, and refuses what it would.
-func applyClause(t *testing.T, columns map[string]field, clause string) {
+func applyClause(t *testing.T, columns map[string]Column, clause string) {
 	t.Helper()
 	unquote := strings.NewReplacer("`", "", "'", "", `\x3A`, ":").Replace
-	find := func(quoted string, wanted bool) (found field) {
+	find := func(quoted string, wanted bool) (found Column) {
 		for _, f := range columns {
 			if warehouse.Quote(f.Name) == quoted {
 				found = f
@@ -62,7 +62,7 @@ func applyClause(t *testing.T, columns map[string]field, clause string) {
 		case "MODIFY":
 			f.Type = words[3]
 		case "ADD":
-			if f = (field{Name: unquote(words[2]), Type: words[3], Comment: unquote(words[5])}); words[6] == "AFTER" {
+			if f = (Column{Name: unquote(words[2]), Type: words[3], Comment: unquote(words[5])}); words[6] == "AFTER" {
 				find(words[7], true)
 			}
 		}
@@ -77,7 +77,7 @@ func TestAlterations(t *testing.T) {
 		{"ab", "a-b"}: {"DROP COLUMN `b`", "ADD COLUMN `b` Int32 COMMENT 'treeline:2' AFTER `a`"},
 		{"ab", "-a"}:  {"DROP COLUMN `a`", "RENAME COLUMN `b` TO `a`"},
 	} {
-		if got := lettered(change[1]).alterations(fieldsByComment(lettered(change[0]))); !slices.Equal(got, want) {
+		if got := lettered(change[1]).Alterations(fieldsByComment(lettered(change[0]))); !slices.Equal(got, want) {
 			t.Errorf("%v: got %q, want %q", change, got, want)
 		}
 	}
@@ -96,13 +96,13 @@ func TestAlterationsResumeAfterAnyStatement(t *testing.T) {
 	}
 	for _, change := range changes {
 		from, to := lettered(change[0]), lettered(change[1])
-		clauses := to.alterations(fieldsByComment(from))
+		clauses := to.Alterations(fieldsByComment(from))
 		for done := range len(clauses) + 1 {
 			columns := fieldsByComment(from)
 			for _, clause := range clauses[:done] {
 				applyClause(t, columns, clause)
 			}
-			for _, clause := range to.alterations(columns) {
+			for _, clause := range to.Alterations(columns) {
 				applyClause(t, columns, clause)
 			}
 			if !maps.Equal(columns, fieldsByComment(to)) {

@@ -1,0 +1,69 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"treeline/pkg/config"
+	"treeline/pkg/kafka"
+	"treeline/pkg/warehouse"
+)
+
+// assignment is some partitions of one topic, to be stored on one shard. It does not change.
+type assignment struct {
+	*process
+	log    *slog.Logger
+	db     warehouse.Shard
+	ledger *ledger
+	target config.Target
+	topic  kafka.Topic
+	// partitions are those that the shard holds. Every slice of entries, offsets or queues follows their order.
+	partitions []int32
+	claim      *claim
+}
+
+// assign reads the committed offsets, which has to come before any reading of the ledger.
+func (p *process) assign(ctx context.Context, log *slog.Logger, target config.Target, l *ledger, member *kafka.Member) (*assignment, error) {
+	topics, err := p.Kafka.Ensure(ctx, kafka.Data, target.Topic)
+	if err != nil {
+		return nil, err
+	}
+	a := &assignment{process: p, log: log, db: l.db, ledger: l, target: target, topic: topics[target.Topic]}
+	if place := a.db.Place(); place != "" {
+		a.log = log.With("shard", place)
+	}
+	for partition := range a.topic.Partitions {
+		if a.db.Holds(partition) {
+			a.partitions = append(a.partitions, partition)
+		}
+	}
+	if a.partitions == nil {
+		return nil, fmt.Errorf("topic %s has %d partitions, too few for %d shards; add partitions to it, and raise kafka.partitions", a.topic.Name, a.topic.Partitions, a.db.Count)
+	}
+	a.claim, err = readClaim(ctx, member, a.topic, a.partitions)
+	return a, err
+}
+
+// entries returns the ledger's lines under a UUID.
+func (a *assignment) entries(state *warehouse.State, uuid string) []warehouse.Entry {
+	return state.Entries(uuid, a.topic.ID, a.partitions)
+}
+
+func (a *assignment) record(ctx context.Context, uuid string, entries []warehouse.Entry) error {
+	return a.ledger.write(ctx, uuid, a.topic, a.partitions, entries)
+}
+
+// isRuleTable reports whether views wait for each of the table's marks.
+func (a *assignment) isRuleTable() bool {
+	return slices.ContainsFunc(a.Config.Views, func(v config.View) bool { return slices.Contains(v.RuleTables, a.target.Table) })
+}
+
+func positions(entries []warehouse.Entry) []int64 {
+	offsets := make([]int64, len(entries))
+	for i, e := range entries {
+		offsets[i] = e.Position
+	}
+	return offsets
+}
