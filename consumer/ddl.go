@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"treeline/consumer/layout"
@@ -76,7 +77,7 @@ func (d ddl) create(ctx context.Context, c life.Create) error {
 	if code := warehouse.Code(err); c.Table.Carried != "" && code != 0 && !isAboutServer(code) {
 		return control.Report{AsOf: d.heartbeats.now(), Text: fmt.Sprintf(
 			"ClickHouse table %s has to be replaced, and what was added to it does not fit the new one (%s); drop or change the column, index, TTL or setting that it names",
-			d.target.Table, strings.ReplaceAll(warehouse.Message(err), "; ", ", "))}
+			d.target.Table, noise.ReplaceAllString(warehouse.Message(err), ""))}
 	}
 	if err != nil || !c.CopyOf.Exists() {
 		return err
@@ -86,6 +87,9 @@ func (d ddl) create(ctx context.Context, c life.Create) error {
 	}
 	return nil
 }
+
+// noise is what would make one refusal look like many, or end its cause early.
+var noise = regexp.MustCompile(`_tmp_alter\d+|;`)
 
 func (d ddl) alter(ctx context.Context, a life.Alter) error {
 	send := func(clauses string) error { return d.exec(ctx, "ALTER TABLE "+d.db.Name(a.Table)+" "+clauses) }

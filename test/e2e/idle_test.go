@@ -21,8 +21,8 @@ func untilResting(topics int) step {
 	)
 }
 
-// untouched expects that the steps add nothing to a table's topic, or to its lines in the ledger.
-func untouched(table string, steps ...step) step {
+// leftAlone expects that the steps add nothing to a table's topic, or to its lines in the ledger.
+func leftAlone(table string, steps ...step) step {
 	return func(p *pipeline) {
 		topic := p.name + ".public." + table
 		look := func() map[string]string {
@@ -61,7 +61,7 @@ func TestIdleTables(t *testing.T) {
 
 	runScenarios(t, []scenario{
 		idle("cost nothing beside a busy one, or through restarts",
-			untouched("u", sql("UPDATE t SET v = 'busy'"), wait, tables("t"), stop("producer"), start("producer"), wait, asleep, succeeds("status", "healthy"))),
+			leftAlone("u", sql("UPDATE t SET v = 'busy'"), wait, tables("t"), stop("producer"), start("producer"), wait, asleep, succeeds("status", "healthy"))),
 		idle("a write wakes one", asleep, audited("siphon_u", "id"), sql("UPDATE u SET w = 'woken'"), wait, tables("u"), untilResting(2), asleep,
 			sql("ALTER TABLE u ADD n int DEFAULT 4"), wait, tables("u"), sql("TRUNCATE u")),
 		idle("the heartbeat does not vouch for what has not arrived",
