@@ -111,7 +111,7 @@ func (r *run) inputs() (inputs []*table) {
 // reopen drops all that was not committed.
 func (r *run) reopen() {
 	r.store, r.open, r.queues = maps.Clone(r.durable), &transaction{registry: r.db.registry}, nil
-	r.setup.Now = r.db.clock
+	r.setup.Now = event.Time(r.db.clock)
 	var err error
 	if r.engine, err = Open(r.setup, r.store, r.open); err != nil {
 		r.t.Fatal(err)

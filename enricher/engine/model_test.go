@@ -116,14 +116,14 @@ type warehouse struct {
 	// rows is by id, then by path if that is in the key.
 	rows [ids + 1]map[string]stored
 	// promised is each partition's last AsOf, and changes each row's LSNs, in this epoch.
-	promised map[int32]event.Version
+	promised map[int32]event.Time
 	changes  map[int][]int64
 }
 
 // apply returns the id of the record's row, or 0.
 func (w *warehouse) apply(t *testing.T, schema *event.Schema, partition int32, e event.Event) int {
 	if w.schema == nil || schema.Epoch > w.schema.Epoch {
-		*w = warehouse{schema: schema, promised: map[int32]event.Version{}, changes: map[int][]int64{}}
+		*w = warehouse{schema: schema, promised: map[int32]event.Time{}, changes: map[int][]int64{}}
 	}
 	if schema.Epoch < w.schema.Epoch {
 		return 0
@@ -201,7 +201,7 @@ func (w *warehouse) live(t *testing.T, id int) (row tuple) {
 
 // checkSince holds a row to a promise: nothing about it is older than that. A row that has
 // existed ever since is there, under a path that it had at a commit, so under every lasting ancestor.
-func (w *warehouse) checkSince(t *testing.T, d *database, id int, asOf event.Version) {
+func (w *warehouse) checkSince(t *testing.T, d *database, id int, asOf event.Time) {
 	window := d.history[asOf-1:]
 	then, row := window[0].rows[id], w.live(t, id)
 	lasted := then.exists && d.deletes[id] == then.deletes

@@ -60,13 +60,13 @@ type database struct {
 	deletes [ids + 1]int
 	changes map[int][]int64
 	// blurred is the length of history when a record was last compacted or damaged.
-	blurred event.Version
+	blurred event.Time
 	// undated is the last commit that truncated a table of the tree. Until the next cut, changes are placed as of the front.
-	undated event.Version
+	undated event.Time
 	// gaps has, for each table, the length of history when a record was damaged that no sweep has followed.
-	gaps map[*table]event.Version
+	gaps map[*table]event.Time
 	// withheld holds each AsOf that was sent behind a gap.
-	withheld map[event.Version]bool
+	withheld map[event.Time]bool
 
 	// unread holds the steps that fill in the events which wait to be read by key. firstUnread is the version of the oldest.
 	unread      []func()
@@ -87,7 +87,7 @@ type write struct {
 func newDatabase(s scenario, r *rand.Rand, c *config.Config) *database {
 	d := &database{
 		scenario: s, rand: r, registry: &registry{}, clock: 1000, lastColumn: revColumn,
-		changes: map[int][]int64{}, gaps: map[*table]event.Version{}, withheld: map[event.Version]bool{}, written: map[string]write{}, readLate: map[[2]int64]bool{},
+		changes: map[int][]int64{}, gaps: map[*table]event.Time{}, withheld: map[event.Time]bool{}, written: map[string]write{}, readLate: map[[2]int64]bool{},
 	}
 	create := func(name string, columns ...column.Column) *table {
 		columns = append([]column.Column{{Name: "id", Type: bigint, Key: 1}}, columns...)
@@ -97,7 +97,7 @@ func newDatabase(s scenario, r *rand.Rand, c *config.Config) *database {
 		t := &table{rows: map[int]tuple{}, log: make([][]record, 1+r.IntN(3)), wanted: true}
 		t.schema = event.Schema{
 			Format: event.Format, Topic: c.TableTopic(config.TableName{Schema: "public", Table: name}),
-			Epoch: d.tick(), Partitions: int32(len(t.log)),
+			Epoch: event.Epoch(d.tick()), Partitions: int32(len(t.log)),
 		}
 		d.revise(t, columns)
 		return t
@@ -135,14 +135,14 @@ func (d *database) viewTable() *table {
 func (d *database) tick() event.Version { d.clock++; return d.clock }
 
 func (d *database) revise(t *table, columns []column.Column) {
-	t.schema.Columns, t.schema.Revision = columns, d.tick()
+	t.schema.Columns, t.schema.Revision = columns, event.Revision(d.tick())
 	t.schemaID = d.registry.put(&t.schema)
 }
 
 func (d *database) publish(t *table, op event.Op, id int, row tuple) {
 	e := event.Event{Schema: t.schemaID, Op: op, Version: d.tick(), Row: encode(t.schema.Columns, row)}
 	if op == event.Read {
-		e.Needs = e.Version
+		e.Needs = event.Sequence(e.Version)
 	} else if t != d.issues || op != event.Delete || !t.wanted { // during a load, a delete may be of a row that the view never had
 		e.LSN = int64(d.now()) + 1
 	}
@@ -185,7 +185,7 @@ func (d *database) readLater(e event.Event, id int, log *[]record, offset int) {
 		if row == nil {
 			e.Op, row = event.Delete, tuple{idColumn: strconv.Itoa(id)}
 		}
-		e.Row, e.Needs = encode(columns, row), e.Version
+		e.Row, e.Needs = encode(columns, row), event.Sequence(e.Version)
 		(*log)[offset].value = e.Append(nil)
 	})
 }
@@ -310,16 +310,16 @@ func (d *database) transact() {
 	clear(d.passing[:])
 }
 
-func (d *database) now() event.Version { return event.Version(len(d.history)) }
+func (d *database) now() event.Time { return event.Time(len(d.history)) }
 
 // mark starts the loads that are due, and marks every partition.
 func (d *database) mark(promise bool) {
 	d.history = append(d.history, d.model())
 	version := d.tick()
 	for _, t := range d.tables() {
-		e := event.Event{Op: event.Mark, Version: version, Passed: version}
+		e := event.Event{Op: event.Mark, Version: version, Passed: event.Sequence(version)}
 		if d.unread != nil {
-			e.Passed = d.firstUnread - 1
+			e.Passed = event.Sequence(d.firstUnread - 1)
 		}
 		if t.wanted && t.since == 0 {
 			t.since, t.nextKey, t.damaged = version, 1, false
@@ -379,7 +379,7 @@ func (d *database) alter() {
 		}
 	case 4:
 		t = d.anyTable()
-		columns, t.schema.Epoch = t.schema.Columns, d.tick()
+		columns, t.schema.Epoch = t.schema.Columns, event.Epoch(d.tick())
 		if d.reload(t); t == d.issues {
 			clear(d.changes)
 		}

@@ -16,12 +16,12 @@ import (
 
 // table is a shortcut as ClickHouse would hold it, if the consumer ended a batch wherever it may.
 type table struct {
-	epoch event.Version
+	epoch event.Epoch
 	// rows is by partition and key, since each partition may be on another shard.
 	rows    map[string]row
 	version event.Version
 	// promised has the AsOf of each partition's last mark, and tied says that its last record was tied to the next.
-	promised [partitions]event.Version
+	promised [partitions]event.Time
 	tied     [partitions]bool
 }
 
@@ -134,12 +134,12 @@ func (w *world) checkCounts() {
 
 // settle sends a mark, and expects the table to be the view's once it has that mark.
 func (w *world) settle() {
-	asOf := w.tick()
+	asOf := event.Time(w.tick())
 	w.mark(asOf)
 	for !w.step(20) {
 	}
 	w.commit()
-	if w.table.promised != [partitions]event.Version{asOf, asOf} {
+	if w.table.promised != [partitions]event.Time{asOf, asOf} {
 		w.Fatalf("the marks are %v, want %d", w.table.promised, asOf)
 	}
 	if view := w.schemas[w.view].Epoch; w.table.epoch < view {
@@ -164,7 +164,7 @@ func TestModel(t *testing.T) {
 				case n < 100:
 					w.change(w.IntN(ids))
 				case n < 110:
-					w.mark(w.tick())
+					w.mark(event.Time(w.tick()))
 				case n < 160:
 					w.step(4)
 				case n < 180:
@@ -178,7 +178,7 @@ func TestModel(t *testing.T) {
 				case n == 197:
 					w.beginEpoch()
 				case n == 198:
-					w.setup.Request = w.tick()
+					w.setup.Request = event.RequestID(w.tick())
 					w.crash()
 				default:
 					w.committed, w.clock = store{}, max(w.clock, w.table.version)
@@ -195,7 +195,7 @@ func TestDamagedRecordStopsTheMarks(t *testing.T) {
 	w.settle()
 	before := w.table.promised
 	w.input[1] = append(w.input[1], []byte("damaged"))
-	w.mark(w.tick())
+	w.mark(event.Time(w.tick()))
 	for !w.step(20) {
 	}
 	w.commit()

@@ -88,7 +88,7 @@ func (w *world) beginEpoch() {
 		{ID: -1, Name: column.ViewPath, Key: 1}, {ID: 1, Name: "id", Type: number, Key: 2}, {ID: 2, Name: "state", Type: number}, {ID: 3, Name: "owner", Type: number},
 		{ID: 4, Name: "hidden", Type: column.Type{Kind: column.Bool}}, {ID: 5, Name: "day", Type: column.Type{Kind: column.Date}}, {ID: 6, Name: "amount", Type: number},
 	}
-	w.view, _ = w.Register(&event.Schema{Topic: w.setup.Config.ViewTopic("v"), Epoch: w.tick(), Revision: w.clock, Columns: columns})
+	w.view, _ = w.Register(&event.Schema{Topic: w.setup.Config.ViewTopic("v"), Epoch: event.Epoch(w.tick()), Revision: event.Revision(w.clock), Columns: columns})
 	w.rows = map[int]row{}
 	w.mark(0)
 	for id := range lasting {
@@ -98,14 +98,14 @@ func (w *world) beginEpoch() {
 
 func (w *world) addColumn() {
 	s := *w.schemas[w.view]
-	s.Revision, s.Columns = w.tick(), append(slices.Clone(s.Columns), column.Column{ID: len(s.Columns), Name: fmt.Sprint("added", len(s.Columns))})
+	s.Revision, s.Columns = event.Revision(w.tick()), append(slices.Clone(s.Columns), column.Column{ID: len(s.Columns), Name: fmt.Sprint("added", len(s.Columns))})
 	w.view, _ = w.Register(&s)
 	w.mark(0)
 }
 
-func (w *world) mark(asOf event.Version) {
+func (w *world) mark(asOf event.Time) {
 	for p := range w.input {
-		mark := event.Event{Schema: w.view, Op: event.Mark, Version: w.tick(), AsOf: asOf, Passed: asOf}
+		mark := event.Event{Schema: w.view, Op: event.Mark, Version: w.tick(), AsOf: asOf, Passed: event.Sequence(asOf)}
 		w.input[p] = append(w.input[p], mark.Append(nil))
 	}
 }
@@ -142,7 +142,7 @@ func (w *world) change(id int) {
 // crash opens the follower again from what was committed.
 func (w *world) crash() {
 	var err error
-	w.store, w.output, w.setup.Now = maps.Clone(w.committed), nil, w.tick()
+	w.store, w.output, w.setup.Now = maps.Clone(w.committed), nil, event.Time(w.tick())
 	w.follower, err = Open(w.setup, w.store, w)
 	w.must(err)
 	if w.follower.Rebuilt {
