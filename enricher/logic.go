@@ -12,6 +12,10 @@ import (
 	"treeline/pkg/kafka"
 )
 
+// rowHeadroom is how far a row with its arrays and lookups may pass max_row_bytes.
+// A topic's records may pass it by 4 MiB, and the rest of that is left for paths and framing.
+const rowHeadroom = 4<<20 - 256<<10
+
 // stepper is a view's engine, or a shortcut's follower.
 type stepper interface {
 	Step(queues []port.Queue) (more bool, err error)
@@ -58,7 +62,10 @@ func (t task) openLogic(ctx context.Context, store port.Store, out port.Output) 
 	if err != nil {
 		return l, err
 	}
-	e, err := engine.Open(engine.Setup{Config: t.Config, View: t.Config.View(t.target.Name), Inputs: inputs, Output: own, Schemas: schemas, Request: l.request, Now: now}, store, out)
+	e, err := engine.Open(engine.Setup{
+		Config: t.Config, View: t.Config.View(t.target.Name), Inputs: inputs, Output: own,
+		Schemas: schemas, Request: l.request, Now: now, RowLimit: t.Config.MaxRowBytes + rowHeadroom,
+	}, store, out)
 	if err == nil {
 		l.stepper, l.Status, l.reading = e, &e.Status, &e.Progress.Reading
 	}

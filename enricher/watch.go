@@ -18,7 +18,7 @@ type watch struct {
 	topics               []kafka.Topic
 	request              event.RequestID
 	reported             string
-	shown                control.Standing
+	shown                control.ViewNote
 	shownAt, describedAt time.Time
 	pace                 *pace
 	askAt                time.Time
@@ -32,14 +32,14 @@ const (
 
 // show tells status and lag tools how far the task has committed.
 func (w *watch) show(ctx context.Context, status *port.Status, feed *kafka.Feed) {
-	now := control.Standing{Mark: status.AsOf, Moving: status.Moving}
+	now := control.ViewNote{Mark: status.AsOf, Moving: status.Moving, SetAside: status.SetAside}
 	if now == w.shown && time.Since(w.shownAt) < checkEvery {
 		return
 	}
 	w.shown, w.shownAt = now, time.Now()
 	var offsets kadm.Offsets
 	for _, q := range feed.Queues {
-		offsets.Add(kadm.Offset{Topic: q.Topic, Partition: q.Partition, At: q.Next, LeaderEpoch: -1, Metadata: now.Note()})
+		offsets.Add(kadm.Offset{Topic: q.Topic, Partition: q.Partition, At: q.Next, LeaderEpoch: -1, Metadata: now.Metadata()})
 	}
 	if err := w.Kafka.Admin.CommitAllOffsets(ctx, w.Config.ViewGroup(w.target.Name), offsets); err != nil {
 		w.Log.Debug("could not show the view's offsets", "error", err) // nothing is resumed from them
@@ -56,7 +56,7 @@ func (w *watch) hold(ctx context.Context, moving bool) bool {
 		fetched, _ := w.Kafka.Admin.FetchOffsets(ctx, w.Config.ConsumerGroup()) // a failure looks like a consumer that takes nothing
 		var taken int64
 		for _, o := range fetched[w.target.Topic] {
-			taken += control.Taken(o.At, o.Metadata)
+			taken += max(o.At, 0)
 		}
 		w.pace.hear(taken, time.Now())
 		w.askAt = began.Add(max(askEvery, 5*time.Since(began)))
@@ -71,9 +71,9 @@ func (w *watch) check(ctx context.Context, report control.Report) (rebuild bool,
 		}
 		w.describedAt = time.Now()
 	}
-	if report.Text != w.reported && report.AsOf != 0 {
-		w.reported = report.Text
-		w.Log.Error("view is held up; the others go on", "error", report.Text)
+	if text := report.WithoutKeys().Text; text != w.reported && report.AsOf != 0 {
+		w.reported = text
+		w.Log.Error("view is held up; the others go on", "error", text)
 	}
 	if err := w.Board.Report(ctx, w.subject, report); err != nil {
 		return false, err

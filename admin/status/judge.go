@@ -38,14 +38,14 @@ func judge(c *config.Config, r *reading) *Report {
 		switch {
 		case target.Of != "":
 			chain = slices.Clone(enriched[target.Of])
-			chain = append(chain, v.enricher(target, slices.MaxFunc(chain, bySeverity)))
+			chain = append(chain, v.enricher(&t, target, slices.MaxFunc(chain, bySeverity)))
 		case target.View:
 			var inputs []*Step
 			for _, name := range target.Inputs {
 				inputs = append(inputs, produced[name.String()])
 			}
 			worst := slices.MaxFunc(inputs, bySeverity)
-			chain = []*Step{worst, v.enricher(target, worst)}
+			chain = []*Step{worst, v.enricher(&t, target, worst)}
 			enriched[target.Name] = chain
 		default:
 			produced[t.Name] = v.producer(&t)

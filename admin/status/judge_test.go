@@ -46,7 +46,7 @@ func progress(mark event.Time, offset int64) warehouse.Progress {
 }
 
 func offsets(mark event.Time, offset int64) viewOffsets {
-	return viewOffsets{control.Standing{Mark: mark}, map[string]map[int32]int64{tableTopic: {0: offset}}}
+	return viewOffsets{control.ViewNote{Mark: mark}, map[string]map[int32]int64{tableTopic: {0: offset}}}
 }
 
 // drainedLook has its last mark almost a second old, and the enricher short of that mark's commit marker.

@@ -98,7 +98,7 @@ func (o *Observer) readViews(ctx context.Context) (map[string]viewOffsets, error
 		for _, topic := range o.config.Sources(view) { // the group may also hold offsets of former inputs
 			v.offsets[topic] = map[int32]int64{}
 			for _, at := range fetched[topic] {
-				if at.Err == nil && json.Unmarshal([]byte(at.Metadata), &v.Standing) == nil {
+				if at.Err == nil && json.Unmarshal([]byte(at.Metadata), &v.ViewNote) == nil {
 					v.offsets[topic][at.Partition] = at.At
 				}
 			}

@@ -70,7 +70,7 @@ type group struct {
 }
 
 type viewOffsets struct {
-	control.Standing
+	control.ViewNote
 	offsets map[string]map[int32]int64
 }
 

@@ -65,7 +65,7 @@ func (v *verdict) gap() string {
 	return position.FindGap(v.source.server, v.config.Name)
 }
 
-func (v *verdict) enricher(view config.Target, upstream *Step) *Step {
+func (v *verdict) enricher(t *Table, view config.Target, upstream *Step) *Step {
 	s := &Step{Stage: enricherStage, State: streaming}
 	if v.log == nil {
 		s.State = v.unseen(config.KafkaSystem)
@@ -86,12 +86,20 @@ func (v *verdict) enricher(view config.Target, upstream *Step) *Step {
 	}
 	v.follow(s, upstream, mark, Progress{Done: done, Total: done + left})
 
-	own := v.report(control.Enricher, view.Name)
+	if now.SetAside > 0 {
+		t.SetAside = &now.SetAside
+	}
+
+	own := v.report(control.Enricher, view.Name).WithoutKeys()
 	switch g := v.log.groups[enricherStage]; {
 	case g.members == 0:
 		v.blame(s, down, "", absent(enricherStage, control.Report{}))
 	case g.owned != nil && !g.owned[view.Topic]:
 		v.blame(s, stalled, view.Name, disowned(enricherStage))
+	case needsOperator(own) && mark <= own.AsOf && now.SetAside > 0 && !own.Gap:
+		p := split(setAsideKind, own.Text, "")
+		p.Remedy += "; `treeline wait` lists the keys"
+		v.blame(s, stalled, view.Name, p)
 	case needsOperator(own) && mark <= own.AsOf:
 		v.blame(s, stalled, view.Name, reported(own))
 	case own.Text == "" || needsOperator(own) || upstream.State.holdsUp():

@@ -4,22 +4,26 @@
 // The view's context is what gives its rows their paths, arrays and lookups: namespaces, via rows and links. The context is
 // read first, up to a mark: the front. Then the rows' changes before the front are published, each under the path that it had
 // at its commit, and with its arrays and lookups as of the front. When they have reached the same mark there is a cut: the state is one
-// that the source really had, and the rows that the context has changed are published.
-// Whatever the order in which the queues were filled, a row moves only between places where it truly was.
+// that the source really had, and the rows that the context has changed are published. A round is the work from one cut to the next.
+// Whatever the order in which the queues were filled, a row moves only between paths where it truly was.
 package engine
 
 import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
 	"treeline/enricher/port"
 	"treeline/pkg/config"
+	"treeline/pkg/control"
 	"treeline/pkg/event"
-	"treeline/pkg/view"
 )
 
 // Setup is what an Engine is opened with.
 type Setup struct {
 	Config *config.Config
 	View   config.View
-	// Inputs follows Config.Inputs. Queues are numbered by input, then by partition.
+	// Inputs follows Config.Inputs, which starts with the view's own table. Queues are numbered by input, then by partition.
 	Inputs []port.Topic
 	Output port.Topic
 	// Request is the last request to rebuild the view.
@@ -29,91 +33,142 @@ type Setup struct {
 	Schemas map[string]*event.Schema
 	// Now puts a rebuilt view's versions above the last one's, also when the state was lost.
 	Now event.Time
+	// RowLimit is the most bytes that a row may have with its arrays and lookups. A larger one is set aside.
+	RowLimit int
 }
 
-// Engine is not safe for concurrent use.
+// Engine gives its parts their turns. It is not safe for concurrent use.
 type Engine struct {
-	Setup
 	port.Status
 	// Progress is saved by Save.
 	Progress Progress
 
-	store  port.Store
-	out    port.Output
-	inputs []input
-	plan   plan
-
-	binding  *view.Binding // nil while the inputs lack a column that the view needs
-	unbound  error
-	schemaID event.SchemaID
-	mapping
-
-	homes   map[string]*home // a cache
-	matches matches
-	agenda
-	// front is the last mark at which the context was whole.
-	front event.Event
-	// relinked says that the round has changed a link.
-	relinked bool
-	history
-	// seen is the last source time that each queue has promised.
-	seen []event.Time
-	// spent measures the work of this Step, in bytes.
-	spent int
-	err   error
-	scratch
+	store     port.Store
+	budget    *budget
+	planner   *planner
+	reader    *reader
+	settler   *settler
+	mover     *mover
+	marks     *pendingMarks
+	oversized *oversized
+	publisher *publisher
 }
 
-// input says what a queue is.
-type input struct {
-	table     config.TableName
-	partition int32
-	// context says that the table is part of the view's context. It may have the view's rows too.
-	context bool
-}
-
-// stepBudget bounds each part of a Step, so that a large move shares the time with live changes.
-var stepBudget = 1 << 20
-
-func (e *Engine) spend(bytes int) { e.spent += bytes + 200 }
-func (e *Engine) exhausted() bool { return e.spent >= stepBudget || e.err != nil || e.Rebuilt }
-
-func (e *Engine) fail(err error) {
-	if e.err == nil {
-		e.err = err
+// Open continues from the state in the store. If that does not fit the setup, it starts a new one.
+func Open(setup Setup, store port.Store, out port.Output) (*Engine, error) {
+	e := assemble(&setup, store, out)
+	if err := e.planner.open(); err != nil {
+		return nil, err
 	}
+	e.settler.resume()
+	e.updateStatus()
+	return e, e.budget.err
+}
+
+// assemble makes the parts. Each depends only on those that are made before it.
+func assemble(setup *Setup, store port.Store, out port.Output) *Engine {
+	e := &Engine{store: store}
+	progress, budget, front, inputs := &e.Progress, new(budget), new(front), listInputs(setup)
+
+	jobs := &jobQueue{store: store, progress: progress, budget: budget}
+	writer := &writer{out: out, partitions: setup.Output.Partitions, progress: progress}
+	marks := &pendingMarks{progress: progress, writer: writer}
+	planner := &planner{setup: setup, queues: len(inputs), store: store, registry: out, progress: progress, budget: budget, jobs: jobs, writer: writer}
+
+	homes := &homes{store: store, progress: progress, jobs: jobs, cache: map[string]*home{}}
+	tree := &tree{store: store, progress: progress, budget: budget, jobs: jobs, planner: planner, homes: homes}
+	arrays := &arrays{store: store, budget: budget, jobs: jobs, planner: planner, limit: setup.RowLimit}
+	lookups := &lookups{store: store, jobs: jobs, planner: planner}
+	links := &links{store: store, planner: planner, arrays: arrays, lookups: lookups}
+
+	rows := &rowStore{store: store, progress: progress, budget: budget, homes: homes}
+	deferred := &deferredQueue{store: store, progress: progress}
+	oversized := &oversized{store: store, progress: progress, limit: setup.RowLimit}
+	emitter := &emitter{progress: progress, budget: budget, front: front, planner: planner, writer: writer}
+	publisher := &publisher{progress: progress, planner: planner, writer: writer, emitter: emitter, rows: rows, arrays: arrays, oversized: oversized}
+	updater := &updater{
+		progress: progress, budget: budget, front: front, jobs: jobs, planner: planner, writer: writer, marks: marks, homes: homes,
+		tree: tree, arrays: arrays, lookups: lookups, rows: rows, deferred: deferred, publisher: publisher,
+	}
+	router := &router{progress: progress, jobs: jobs, planner: planner, tree: tree, links: links, lookups: lookups, updater: updater}
+	settler := &settler{
+		store: store, progress: progress, budget: budget, jobs: jobs, planner: planner, homes: homes, tree: tree,
+		links: links, arrays: arrays, lookups: lookups, rows: rows, deferred: deferred, publisher: publisher, updater: updater,
+	}
+
+	e.mover = &mover{store: store, progress: progress, budget: budget, marks: marks, homes: homes, rows: rows, deferred: deferred, publisher: publisher}
+	e.reader = &reader{
+		progress: progress, budget: budget, planner: planner, marks: marks, router: router, updater: updater, settler: settler,
+		inputs: inputs, front: front, seen: make([]event.Time, len(inputs)),
+	}
+	e.budget, e.planner, e.settler, e.marks, e.oversized, e.publisher = budget, planner, settler, marks, oversized, publisher
+	return e
 }
 
 // Step does a bounded amount of work, and reports whether more can be done without new records.
 func (e *Engine) Step(queues []port.Queue) (more bool, err error) {
-	for e.spent = 0; !e.exhausted(); {
+	e.budget.renew()
+	for !e.budget.exhausted() {
 		if e.Progress.Settling {
-			e.settle()
-		} else if !e.read(queues) {
+			e.settler.settle()
+		} else if !e.reader.read(queues) {
 			break
 		}
 	}
-	e.Sated = e.exhausted()
-	if e.spent = 0; !e.Held && !e.Progress.Settling && e.binding != nil && !e.Rebuilt {
-		e.move()
+	e.Sated = e.budget.exhausted()
+
+	e.budget.renew()
+	if !e.Held && !e.Progress.Settling && e.Bound() && !e.planner.rebuilt {
+		e.mover.move()
+		e.marks.passOn()
 	}
-	e.Moving = e.hasMoves()
-	return e.Sated || e.exhausted(), e.err
+	e.updateStatus()
+	return e.Sated || e.budget.exhausted(), e.budget.err
 }
 
-// frontSequence is the front's place in the producer's order.
-func (e *Engine) frontSequence() event.Sequence { return event.Sequence(e.front.Version) }
-
-func (e *Engine) hasMoves() bool { return e.Progress.Moved < e.Progress.Round }
-
-func (e *Engine) next(cause event.Version) event.Version {
-	e.Progress.Counter = e.Progress.Counter.Next(cause)
-	return e.Progress.Counter
+func (e *Engine) updateStatus() {
+	e.Rebuilt = e.planner.rebuilt
+	e.Moving = e.Progress.hasMoves()
+	e.AsOf = e.marks.passed
+	e.SetAside = e.Progress.SetAside
 }
 
-func (e *Engine) mark(version event.Version, p promise) {
-	m := event.Event{Schema: e.schemaID, Op: event.Mark, Version: version, AsOf: p.asOf, Passed: p.passed}
-	for partition := range e.Output.Partitions {
-		e.out.Emit(partition, event.ControlKey(event.Mark), m.Append(nil))
+// Save writes the progress. Call it before each commit.
+func (e *Engine) Save() error {
+	text, err := json.Marshal(e.Progress)
+	if err != nil {
+		return err
 	}
+	e.store.Set(key(progressSpace), text)
+	return e.budget.err
+}
+
+// Bound reports whether the view has the columns that it needs. Repair needs that.
+func (e *Engine) Bound() bool { return e.planner.binding != nil }
+
+// Repair publishes a row again where it was last published, and a tombstone at each other path
+// that ClickHouse has it under, with versions from cause up. It changes no row of the state.
+func (e *Engine) Repair(asked control.RepairRow, cause event.Version) {
+	e.publisher.repair(asked, cause)
+}
+
+// Trouble says what keeps the view from passing marks on, if anything does.
+func (e *Engine) Trouble() control.Report {
+	setup, unbound := e.planner.setup, e.planner.unbound
+	if _, waiting := errors.AsType[errNoEvents](unbound); waiting {
+		return control.Report{Text: unbound.Error()}
+	}
+	if unbound != nil {
+		return control.Report{Text: unbound.Error(), AsOf: e.reader.seenByAll()}
+	}
+	if i := e.Progress.FirstGap(); i >= 0 {
+		in := e.reader.inputs[i]
+		cause := fmt.Sprintf("records of topic %s, partition %d were deleted or damaged before view %s had read them", setup.Config.TableTopic(in.table), in.partition, setup.View.Name)
+		return control.GapReport(cause, in.table.String(), e.reader.seen[i])
+	}
+	if e.Progress.SetAside > 0 {
+		// Only a mark that is due shows that no change before its time will mend the rows.
+		return e.oversized.report(setup.View.Name, e.planner.body(), max(e.marks.withheld, event.LongAgo))
+	}
+	return control.Report{}
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"maps"
@@ -22,10 +23,12 @@ type scenario struct {
 	paths, via, traversal, prefix, lookups bool
 	crashes, ddl, compaction, damage       bool
 	repairs, lag                           bool
+	// tight gives rows a limit that many of them pass, until the end.
+	tight bool
 }
 
 func TestAgainstModel(t *testing.T) {
-	defer func(step, convoy int) { stepBudget, convoyBytes = step, convoy }(stepBudget, convoyBytes)
+	defer func(step, batch int) { stepBudget, moveBatchBytes = step, batch }(stepBudget, moveBatchBytes)
 	for name, s := range map[string]scenario{
 		"calm":        {},
 		"crashes":     {crashes: true},
@@ -33,6 +36,7 @@ func TestAgainstModel(t *testing.T) {
 		"compaction":  {crashes: true, ddl: true, compaction: true},
 		"lag":         {crashes: true, lag: true},
 		"all at once": {crashes: true, ddl: true, compaction: true, repairs: true, lag: true},
+		"set aside":   {crashes: true, ddl: true, repairs: true, lag: true, tight: true},
 		"gaps":        {crashes: true, ddl: true, damage: true},
 		"repairs":     {crashes: true, ddl: true, compaction: true, repairs: true},
 	} {
@@ -86,11 +90,13 @@ hierarchy: {table: namespaces, %s, views: [{name: v, table: issues, namespace: h
 	}
 	r := &run{t: t, rand: rand.New(rand.NewPCG(seed, 1)), durable: memoryStore{}}
 	stepBudget = []int{1, 500, 2000, 1 << 20}[r.rand.IntN(4)]
-	convoyBytes = []int{1, 30, 1200, 1 << 20}[r.rand.IntN(4)]
+	moveBatchBytes = []int{1, 30, 1200, 1 << 20}[r.rand.IntN(4)]
 	r.db = newDatabase(s, r.rand, c)
-	r.setup = Setup{Config: c, View: c.Views[1], Output: port.Topic{ID: "view", Partitions: 2}}
+	r.setup = Setup{Config: c, View: c.Views[1], Output: port.Topic{ID: "view", Partitions: 2}, RowLimit: 1 << 20}
 	if s.paths {
 		r.setup.View = c.Views[0]
+	} else if s.tight {
+		r.setup.RowLimit = r.tightLimit()
 	}
 	r.topic, r.versions = make([][]record, 2), make([]event.Version, 2)
 	for _, input := range r.inputs() {
@@ -98,6 +104,13 @@ hierarchy: {table: namespaces, %s, views: [{name: v, table: issues, namespace: h
 	}
 	r.reopen()
 	return r
+}
+
+func (r *run) tightLimit() int {
+	if r.db.lookups {
+		return 20 + r.rand.IntN(8)
+	}
+	return 15 + r.rand.IntN(6)
 }
 
 func (r *run) inputs() (inputs []*table) {
@@ -205,7 +218,7 @@ func (r *run) deliver(partition int32, record record) {
 	asOf := r.table.promised[partition]
 	if row := r.table.live(r.t, changed); row != nil && asOf > r.db.blurred && !r.db.paths {
 		r.db.checkExisted(r.t, changed, row)
-		if asOf > r.db.undated && e.LSN != 0 && e.Op != event.Delete && !r.db.readLate[[2]int64{int64(changed), e.LSN}] {
+		if asOf > r.db.undated && !r.db.tight && e.LSN != 0 && e.Op != event.Delete && !r.db.readLate[[2]int64{int64(changed), e.LSN}] {
 			r.db.checkPathAtCommit(r.t, row)
 		}
 	}
@@ -227,6 +240,9 @@ func (r *run) play() {
 			if n := r.rand.IntN(60); n < 10 {
 				r.commit()
 			} else if n == 10 && r.db.crashes {
+				if r.db.tight && !r.db.paths {
+					r.setup.RowLimit = r.tightLimit()
+				}
 				r.reopen()
 			} else if n < 15 && r.db.repairs && r.engine.Bound() { // a needless one, at any moment, must do no harm
 				id := 1 + r.rand.IntN(ids)
@@ -234,6 +250,10 @@ func (r *run) play() {
 				r.engine.Repair(control.RepairRow{Key: rowKey(id), Paths: paths[:r.rand.IntN(3)]}, 0)
 			}
 		}
+	}
+	if r.db.tight {
+		r.setup.RowLimit = 1 << 20
+		r.reopen()
 	}
 	r.db.finish()
 	r.drain()
@@ -265,11 +285,12 @@ func (r *run) checkEnd() {
 			r.t.Fatalf("partition %d has promised commit %d, want %d", p, got, r.db.now())
 		}
 	}
-	if !r.db.paths && !r.db.lag && r.db.blurred == 0 && !maps.EqualFunc(r.table.changes, r.db.changes, slices.Equal) {
+	r.table.forgetChanges(r.db.epochBegan)
+	if !r.db.paths && !r.db.lag && !r.db.tight && r.db.blurred == 0 && !maps.EqualFunc(r.table.changes, r.db.changes, slices.Equal) {
 		r.t.Fatalf("the view got the changes\n%v, want\n%v", r.table.changes, r.db.changes)
 	}
 	for k := range r.store {
-		if slices.Contains([]byte{jobSpace, formerSpace, deferredSpace, waiterSpace}, k[0]) {
+		if slices.Contains([]byte{jobSpace, formerSpace, deferredSpace, waiterSpace, oversizeSpace}, k[0]) {
 			r.t.Fatalf("%q is left", k)
 		}
 	}
@@ -412,15 +433,19 @@ func TestStateOfTheReleaseOpens(t *testing.T) {
 	r := newRun(t, scenario{via: true, prefix: true}, 1)
 	r.db.finish()
 	r.drain()
-	if got := r.engine.plan.Basis; got != basis {
+	if got := r.engine.planner.plan.Basis; got != basis {
 		t.Errorf("the basis is\n%s, want\n%s", got, basis)
 	}
-	epoch, stored := r.table.schema.Epoch, r.engine.plan
+	epoch, stored := r.table.schema.Epoch, r.engine.planner.plan
 	stored.Definition = definition
-	r.durable["P"] = string(r.engine.marshal(stored))
+	text, err := json.Marshal(stored)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.durable["P"] = string(text)
 	r.reopen()
 	r.drain()
 	if r.table.schema.Epoch != epoch {
-		t.Errorf("the view was rebuilt: its definition is\n%s, and was\n%s", r.engine.plan.Definition, definition)
+		t.Errorf("the view was rebuilt: its definition is\n%s, and was\n%s", r.engine.planner.plan.Definition, definition)
 	}
 }

@@ -115,7 +115,7 @@ type warehouse struct {
 	schema *event.Schema
 	// rows is by id, then by path if that is in the key.
 	rows [ids + 1]map[string]stored
-	// promised is each partition's last AsOf, and changes each row's LSNs, in this epoch.
+	// promised is each partition's last AsOf in this epoch. changes has each row's LSNs, also from the epochs that this one continues.
 	promised map[int32]event.Time
 	changes  map[int][]int64
 }
@@ -123,7 +123,11 @@ type warehouse struct {
 // apply returns the id of the record's row, or 0.
 func (w *warehouse) apply(t *testing.T, schema *event.Schema, partition int32, e event.Event) int {
 	if w.schema == nil || schema.Epoch > w.schema.Epoch {
-		*w = warehouse{schema: schema, promised: map[int32]event.Time{}, changes: map[int][]int64{}}
+		changes := w.changes
+		if changes == nil || !schema.Continues {
+			changes = map[int][]int64{}
+		}
+		*w = warehouse{schema: schema, promised: map[int32]event.Time{}, changes: changes}
 	}
 	if schema.Epoch < w.schema.Epoch {
 		return 0
@@ -159,6 +163,14 @@ func (w *warehouse) apply(t *testing.T, schema *event.Schema, partition int32, e
 		w.changes[id] = append(w.changes[id], e.LSN)
 	}
 	return id
+}
+
+// forgetChanges drops the changes up to a commit.
+func (w *warehouse) forgetChanges(upTo event.Time) {
+	for id, changes := range w.changes {
+		w.changes[id] = slices.DeleteFunc(changes, func(lsn int64) bool { return lsn <= int64(upTo) })
+	}
+	maps.DeleteFunc(w.changes, func(_ int, changes []int64) bool { return len(changes) == 0 })
 }
 
 // read gives a stored row under today's columns.

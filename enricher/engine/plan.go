@@ -2,9 +2,13 @@ package engine
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
+	"strings"
 
+	"treeline/enricher/port"
 	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/view"
@@ -23,68 +27,36 @@ type plan struct {
 	Bodies []*event.Schema `json:"Bodies"`
 }
 
+// definition is what a state is valid for. It is stored as JSON and compared as text, so the JSON names stay as they are.
+type definition struct {
+	Format    int              `json:"Format"`
+	Hierarchy config.Hierarchy `json:"Hierarchy"`
+	Inputs    []port.Topic     `json:"Inputs"`
+	Output    port.Topic       `json:"Output"`
+}
+
+// rowsTable returns the view's own table in a stored definition, or "" if that cannot be read.
+func rowsTable(definition string) string {
+	var d struct {
+		Hierarchy struct{ Views []struct{ Table string } }
+	}
+	if json.Unmarshal([]byte(definition), &d) != nil || len(d.Hierarchy.Views) == 0 {
+		return ""
+	}
+	return d.Hierarchy.Views[0].Table
+}
+
 type basis struct {
 	Epochs  []event.Epoch `json:"Epochs"`
 	Binding view.Binding  `json:"Binding"`
 }
 
-// mapping is what has been derived from the plan so far.
-type mapping struct {
-	sources   map[event.SchemaID]*source
-	oldBodies map[int]*event.Projection
-	// body gives each column of the present body its place in the newest schema of the rows.
-	body []int
-	// key lists the places of the key's columns in the present body.
-	key []int
-}
-
-// source is how to read the events of one schema.
-type source struct {
+// A decoder reads the events of one of an input's schemas.
+type decoder struct {
 	*event.Schema
-	void             bool // its epoch is over
+	// void says that the schema's epoch is over.
+	void             bool
 	toNewest, toBody *event.Projection
-}
-
-// source learns of a newer schema as a side effect, which may start a rebuild.
-func (e *Engine) source(id event.SchemaID, table config.TableName) (*source, error) {
-	if s := e.sources[id]; s != nil {
-		return s, nil
-	}
-	schema, err := e.out.Schema(id)
-	if err != nil {
-		return nil, err
-	}
-	if schema.Topic != e.Config.TableTopic(table) {
-		return nil, event.ErrUnknownSchema
-	}
-	newest := e.plan.Schemas[table.String()]
-	if newest == nil || schema.Revision > newest.Revision {
-		newest, e.plan.Schemas[table.String()] = schema, schema
-		e.bind()
-	}
-	s := &source{Schema: schema, void: schema.Epoch < newest.Epoch, toNewest: event.Project(schema, newest)}
-	if e.binding != nil {
-		s.toBody = event.Project(schema, e.plan.Bodies[len(e.plan.Bodies)-1])
-	}
-	e.sources[id] = s
-	return s, nil
-}
-
-// bind fits the view to the plan's schemas, and stores the plan.
-func (e *Engine) bind() {
-	e.mapping = mapping{sources: map[event.SchemaID]*source{}, oldBodies: map[int]*event.Projection{}}
-	var now string
-	if now, e.unbound = e.resolve(); e.unbound != nil {
-		e.Progress.Settling = false // records are skipped from here on, so the next binding rebuilds
-	} else if now != e.plan.Basis {
-		e.rebuild()
-	}
-	if e.plan.Basis = now; e.binding != nil {
-		e.shape()
-	}
-	if text := e.marshal(e.plan); !bytes.Equal(text, e.store.Get(key(planSpace))) {
-		e.store.Set(key(planSpace), text)
-	}
 }
 
 // errNoEvents is why a view is unbound until each input has shown its schema.
@@ -94,48 +66,244 @@ func (e errNoEvents) Error() string {
 	return fmt.Sprintf("table %s has no events yet; check that the producer runs and has it in its tables", e.table)
 }
 
-func (e *Engine) resolve() (string, error) {
-	e.binding = nil
-	var b basis
-	schemas := map[config.TableName]*event.Schema{}
-	for _, table := range e.Config.Inputs(e.View) {
-		if schemas[table] = e.plan.Schemas[table.String()]; schemas[table] == nil {
-			return "", errNoEvents{table}
-		}
-		b.Epochs = append(b.Epochs, schemas[table].Epoch)
-	}
-	binding, err := view.Bind(e.Config, e.View, schemas)
-	if err != nil {
-		return "", err
-	}
-	e.binding, b.Binding = binding, *binding
-	b.Binding.Columns = nil // stored rows are mapped onto these as they are read
-	return string(e.marshal(b)), nil
+// The planner owns the plan, and binds the view to its inputs' columns. It alone decides on a rebuild:
+// the store holds only what was derived under the plan's Definition and Basis.
+type planner struct {
+	setup    *Setup
+	queues   int
+	store    port.Store
+	registry port.Output
+	progress *Progress
+	budget   *budget
+	jobs     *jobQueue
+	writer   *writer
+
+	plan plan
+	// rebuilt says that the state was dropped. The engine then does nothing until it is opened again.
+	rebuilt bool
+	// binding is nil while the inputs lack a column that the view needs, and unbound says why.
+	binding *view.Binding
+	unbound error
+
+	// The rest follows from the binding.
+	decoders  map[event.SchemaID]*decoder
+	oldBodies map[int]*event.Projection
+	// bodyColumns gives each column of the present body its index in the newest schema of the rows.
+	bodyColumns []int
+	// keyColumns lists the indexes of the key's columns in the present body.
+	keyColumns []int
 }
 
-// shape gives the view the binding's columns. A mark announces a change of them.
-func (e *Engine) shape() {
-	columns, old := e.binding.Columns, e.plan.Output
-	changed := old == nil || !reflect.DeepEqual(old.Columns, columns)
-	if changed {
-		version := e.next(0)
-		e.plan.Output = &event.Schema{
-			Format: event.Format, Topic: e.Config.ViewTopic(e.View.Name), Partitions: e.Output.Partitions,
-			Epoch: event.Epoch(version), Revision: event.Revision(version), Columns: columns,
-		}
-		if old != nil {
-			e.plan.Output.Epoch = old.Epoch
-		}
-		e.plan.Bodies = append(e.plan.Bodies, &event.Schema{Columns: e.binding.Own()})
+// open reads the stored plan and progress, and starts anew if they are not for this setup.
+func (p *planner) open() error {
+	if err := p.load(); err != nil {
+		return err
 	}
-	for _, c := range e.plan.Bodies[len(e.plan.Bodies)-1].Columns {
-		e.body = append(e.body, e.plan.Schemas[e.binding.Rows.String()].Index(c.ID))
+	hierarchy := *p.setup.Config.Hierarchy
+	hierarchy.Views = []config.View{p.setup.View}
+	text, err := json.Marshal(definition{format, hierarchy, p.setup.Inputs, p.setup.Output})
+	if err != nil {
+		return err
 	}
-	e.key = e.plan.Bodies[len(e.plan.Bodies)-1].Key()
-	var err error
-	if e.schemaID, err = e.out.Register(e.plan.Output); err != nil {
-		e.fail(err)
-	} else if changed {
-		e.mark(event.Version(e.plan.Output.Revision), promise{})
+	wanted := string(text)
+	if p.plan.Definition != wanted || p.plan.Request < p.setup.Request {
+		if rowsTable(p.plan.Definition) != rowsTable(wanted) {
+			p.progress.Lineage = lineage{}
+		}
+		p.plan = plan{Definition: wanted, Request: p.setup.Request, Schemas: map[string]*event.Schema{}}
+		maps.Copy(p.plan.Schemas, p.setup.Schemas)
+		p.rebuild()
+	}
+	p.bind()
+	return nil
+}
+
+func (p *planner) load() error {
+	stored := p.store.Get(key(planSpace))
+	if stored == nil {
+		return nil
+	}
+	if err := json.Unmarshal(stored, &p.plan); err != nil {
+		return fmt.Errorf("read the view's stored plan: %w", err)
+	}
+	if err := json.Unmarshal(p.store.Get(key(progressSpace)), p.progress); err != nil {
+		return fmt.Errorf("read the view's stored progress: %w", err)
+	}
+	p.plan.Definition = strings.Replace(p.plan.Definition, `{"Format":3,`, `{"Format":4,`, 1)
+	if p.progress.Lineage.Applied == nil {
+		p.progress.Lineage = lineageAtCut(p.progress, p.setup.Inputs[0].Partitions)
+	}
+	return nil
+}
+
+// rebuild drops all but the plan and the lineage, and goes back to the start of the inputs.
+func (p *planner) rebuild() {
+	p.store.Clear()
+	*p.progress = Progress{
+		Counter: max(p.progress.Counter, event.Version(p.setup.Now), event.Version(p.setup.Request)),
+		Reading: port.NewReading(p.queues),
+		Lineage: p.progress.Lineage.successor(p.setup.Inputs[0].Partitions),
+	}
+	p.plan.Bodies, p.plan.Output = nil, nil
+	p.rebuilt = true
+	p.budget.stop()
+}
+
+// decoder learns of a newer schema as a side effect, which may start a rebuild.
+func (p *planner) decoder(id event.SchemaID, table config.TableName) (*decoder, error) {
+	if d := p.decoders[id]; d != nil {
+		return d, nil
+	}
+	schema, err := p.registry.Schema(id)
+	if err != nil {
+		return nil, err
+	}
+	if schema.Topic != p.setup.Config.TableTopic(table) {
+		return nil, event.ErrUnknownSchema
+	}
+	newest := p.plan.Schemas[table.String()]
+	if newest == nil || schema.Revision > newest.Revision {
+		newest = schema
+		p.plan.Schemas[table.String()] = schema
+		p.bind()
+	}
+	d := &decoder{Schema: schema, void: schema.Epoch < newest.Epoch, toNewest: event.Project(schema, newest)}
+	if p.binding != nil {
+		d.toBody = event.Project(schema, p.body())
+	}
+	p.decoders[id] = d
+	return d, nil
+}
+
+// bind fits the view to the plan's schemas, and stores the plan.
+func (p *planner) bind() {
+	p.decoders, p.oldBodies = map[event.SchemaID]*decoder{}, map[int]*event.Projection{}
+	p.bodyColumns, p.keyColumns = nil, nil
+
+	var basis string
+	p.binding, basis, p.unbound = p.resolve()
+	if p.unbound != nil {
+		p.progress.Settling = false // Records are skipped from here on, so the next binding rebuilds.
+	} else if basis != p.plan.Basis {
+		p.rebuild()
+	}
+	p.plan.Basis = basis
+	if p.binding != nil {
+		p.shapeOutput()
+	}
+	if p.progress.SetAside > 0 { // The limit may have been raised, or a column dropped.
+		p.jobs.add(retryJob, nil)
+	}
+
+	text, err := json.Marshal(p.plan)
+	if err != nil {
+		p.budget.fail(err)
+	} else if !bytes.Equal(text, p.store.Get(key(planSpace))) {
+		p.store.Set(key(planSpace), text)
 	}
 }
+
+// resolve returns the binding for the plan's schemas, and its basis.
+func (p *planner) resolve() (*view.Binding, string, error) {
+	var b basis
+	schemas := map[config.TableName]*event.Schema{}
+	for _, table := range p.setup.Config.Inputs(p.setup.View) {
+		schema := p.plan.Schemas[table.String()]
+		if schema == nil {
+			return nil, "", errNoEvents{table}
+		}
+		schemas[table] = schema
+		b.Epochs = append(b.Epochs, schema.Epoch)
+	}
+	binding, err := view.Bind(p.setup.Config, p.setup.View, schemas)
+	if err != nil {
+		return nil, "", err
+	}
+	b.Binding = *binding
+	b.Binding.Columns = nil // Stored rows are mapped onto these as they are read.
+	text, err := json.Marshal(b)
+	if err != nil {
+		return nil, "", err
+	}
+	return binding, string(text), nil
+}
+
+// shapeOutput gives the view the binding's columns. A mark announces a change of them.
+func (p *planner) shapeOutput() {
+	columns, old := p.binding.Columns, p.plan.Output
+	changed := old == nil || !reflect.DeepEqual(old.Columns, columns)
+	if changed {
+		version := p.writer.nextVersion(0)
+		p.plan.Output = &event.Schema{
+			Format: event.Format, Topic: p.setup.Config.ViewTopic(p.setup.View.Name), Partitions: p.setup.Output.Partitions,
+			Epoch: event.Epoch(version), Revision: event.Revision(version), Columns: columns, Continues: p.progress.Lineage.continues(),
+		}
+		if old != nil {
+			p.plan.Output.Epoch = old.Epoch
+		}
+		p.plan.Bodies = append(p.plan.Bodies, &event.Schema{Columns: p.binding.Own()})
+	}
+	for _, c := range p.body().Columns {
+		p.bodyColumns = append(p.bodyColumns, p.plan.Schemas[p.binding.Rows.String()].Index(c.ID))
+	}
+	p.keyColumns = p.body().Key()
+	if err := p.writer.useSchema(p.plan.Output); err != nil {
+		p.budget.fail(err)
+	} else if changed {
+		p.writer.mark(event.Version(p.plan.Output.Revision), 0, 0)
+	}
+}
+
+// layout is the present body's index in the plan's Bodies.
+func (p *planner) layout() int { return len(p.plan.Bodies) - 1 }
+
+func (p *planner) body() *event.Schema { return p.plan.Bodies[p.layout()] }
+
+// appendBody appends a row's body with the present columns.
+func (p *planner) appendBody(dst []byte, r *row) []byte {
+	if r.layout == p.layout() {
+		return append(dst, r.body...)
+	}
+	fields, err := p.toPresent(r.layout).Row(r.body)
+	if err != nil {
+		p.budget.fail(err)
+	}
+	for _, f := range fields {
+		dst = append(dst, f...)
+	}
+	return dst
+}
+
+// inexact returns a row's inexact values under the present columns' names. The result is valid until the next call.
+func (p *planner) inexact(r *row) event.Inexact {
+	if r.layout == p.layout() {
+		return r.inexact
+	}
+	return p.toPresent(r.layout).Inexact(r.inexact)
+}
+
+func (p *planner) toPresent(layout int) *event.Projection {
+	if p.oldBodies[layout] == nil {
+		p.oldBodies[layout] = event.Project(p.plan.Bodies[layout], p.body())
+	}
+	return p.oldBodies[layout]
+}
+
+// appendRowKey appends a record's key in the form that the store has.
+func (p *planner) appendRowKey(dst, recordKey []byte) []byte {
+	return port.AppendOrdered(dst, recordKey, p.setup.Inputs[0].Partitions)
+}
+
+// pathsOnly says that the view is namespace_traversal_paths: keyed by id alone, and with nothing to tell but paths.
+func (p *planner) pathsOnly() bool { return p.binding.Columns[0].Key == 0 }
+
+// homeKind is the kind of node that the view's rows name.
+func (p *planner) homeKind() byte {
+	if p.binding.Via != nil {
+		return viaNode
+	}
+	return namespaceNode
+}
+
+// lookupSlot returns the slot of a lookup's links. The arrays have the slots before.
+func (p *planner) lookupSlot(lookup int) byte { return byte(len(p.binding.Arrays) + lookup) }

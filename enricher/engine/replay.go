@@ -12,11 +12,11 @@ func Replay(s port.Store, k, value []byte) {
 	if len(k) > 0 && k[0] == rowSpace {
 		old, _ := decodeRow(s.Get(k))
 		if len(old.path) > 0 {
-			s.Delete(key(indexSpace, old.filed, k[1:]))
+			s.Delete(key(indexSpace, old.publishedHome, k[1:]))
 		}
 		r, _ := decodeRow(value)
 		if len(r.path) > 0 {
-			s.Set(key(indexSpace, r.filed, k[1:]), present)
+			s.Set(key(indexSpace, r.publishedHome, k[1:]), present)
 		}
 		repoint(s, k[1:], old.pointers, r.pointers)
 	}

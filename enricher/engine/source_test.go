@@ -59,6 +59,8 @@ type database struct {
 	// deletes counts the deletes of each of the view's rows, and changes lists the LSNs of its changes in this epoch.
 	deletes [ids + 1]int
 	changes map[int][]int64
+	// epochBegan is the length of history when the epoch of the view's table began.
+	epochBegan event.Time
 	// blurred is the length of history when a record was last compacted or damaged.
 	blurred event.Time
 	// undated is the last commit that truncated a table of the tree. Until the next cut, changes are placed as of the front.
@@ -382,6 +384,7 @@ func (d *database) alter() {
 		columns, t.schema.Epoch = t.schema.Columns, event.Epoch(d.tick())
 		if d.reload(t); t == d.issues {
 			clear(d.changes)
+			d.epochBegan = d.now()
 		}
 		delete(d.gaps, t)
 	}

@@ -2,8 +2,11 @@ package engine
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math"
 	"slices"
 
+	"treeline/enricher/port"
 	"treeline/pkg/avro"
 	"treeline/pkg/column"
 	"treeline/pkg/view"
@@ -18,24 +21,31 @@ const (
 var nowhere = []byte(view.Nowhere)
 
 type node struct {
-	stamp
-	parent []byte // a node's id; empty for a root, and wherever traversal ids give the way
-	prefix []byte // the path's first segment
+	origin
+	// parent is a node's id. It is empty for a root, and wherever traversal ids give the way.
+	parent []byte
+	// prefix is the path's first segment.
+	prefix []byte
 	// tail is what the node adds to its parent's way from the root: its own segment, or all its traversal ids.
 	tail []byte
 }
 
-func (n node) append(dst []byte) []byte {
-	return append(avro.AppendBytes(avro.AppendBytes(n.stamp.append(dst), n.parent), n.prefix), n.tail...)
+func newNamespace(b *view.Binding, from origin, fields []column.Field) node {
+	n := node{origin: from}
+	n.prefix, n.tail = b.Segments(fields)
+	if b.Parent.ID != 0 {
+		n.parent = nodeID(nil, namespaceNode, b.Parent, fields)
+	}
+	return n
 }
 
-func (e *Engine) node(id []byte) (n node, found bool) {
-	return decodeNode(e.store.Get(key(nodeSpace, id)))
+func (n node) append(dst []byte) []byte {
+	return append(avro.AppendBytes(avro.AppendBytes(n.origin.append(dst), n.parent), n.prefix), n.tail...)
 }
 
 func decodeNode(value []byte) (n node, found bool) {
 	r := avro.NewReader(value)
-	return node{stamp: readStamp(&r), parent: r.Bytes(), prefix: r.Bytes(), tail: r.Rest()}, len(value) > 0
+	return node{origin: readOrigin(&r), parent: r.Bytes(), prefix: r.Bytes(), tail: r.Rest()}, len(value) > 0
 }
 
 // nodeID appends nothing for NULL.
@@ -46,53 +56,104 @@ func nodeID(dst []byte, kind byte, ref view.Ref, fields []column.Field) []byte {
 	return ref.Type.AppendText(append(dst, kind), fields[ref.Index])
 }
 
-func (e *Engine) namespace(at stamp, fields []column.Field) node {
-	n := node{stamp: at}
-	if n.prefix, n.tail = e.binding.Segments(fields); e.binding.Parent.ID != 0 {
-		n.parent = nodeID(nil, namespaceNode, e.binding.Parent, fields)
-	}
-	return n
+// The tree owns the nodes, and each one's path as of the last cut.
+//
+// It is read ahead of the rows, up to the front. A row's change belongs under the path that its
+// home had at that commit, so the states that each node has left are kept until the round's cut.
+type tree struct {
+	store    port.Store
+	progress *Progress
+	budget   *budget
+	jobs     *jobQueue
+	planner  *planner
+	homes    *homes
+
+	// changed says that the round has changed a node.
+	changed bool
+	// lasting caches, for some homes, a path that has not changed since a commit.
+	lasting map[string]lastingPath
 }
 
-// changeNode takes the commit at which the node became so, or 0 if that is not known.
-func (e *Engine) changeNode(id []byte, n node, deleted bool, commit int64) {
-	old, existed := e.node(id)
+type lastingPath struct {
+	path  []byte
+	since int64
+}
+
+// atFront stands for the last commit before the front.
+const atFront = math.MaxInt64 - 1
+
+func formerKey(id []byte, commit int64) []byte {
+	return key(formerSpace, id, binary.BigEndian.AppendUint64(nil, uint64(commit)))
+}
+
+func (t *tree) node(id []byte) (n node, found bool) {
+	return decodeNode(t.store.Get(key(nodeSpace, id)))
+}
+
+// change takes the commit at which the node became so, or 0 if that is not known.
+func (t *tree) change(id []byte, n node, deleted bool, commit int64) {
+	old, existed := t.node(id)
 	if deleted {
 		n = node{}
-		e.store.Delete(key(nodeSpace, id))
+		t.store.Delete(key(nodeSpace, id))
 	} else {
-		e.store.Set(key(nodeSpace, id), n.append(nil))
+		t.store.Set(key(nodeSpace, id), n.append(nil))
 	}
 	if !bytes.Equal(old.parent, n.parent) {
 		if len(old.parent) > 0 {
-			e.store.Delete(key(childSpace, old.parent, id))
+			t.store.Delete(key(childSpace, old.parent, id))
 		}
 		if len(n.parent) > 0 {
-			e.store.Set(key(childSpace, n.parent, id), present)
+			t.store.Set(key(childSpace, n.parent, id), present)
 		}
 	} else if existed != deleted && bytes.Equal(old.prefix, n.prefix) && bytes.Equal(old.tail, n.tail) {
 		return
 	}
-	e.remember(id, old, existed, commit)
-	e.enqueue(nodeJob, id)
+	t.keepFormer(id, old, existed, commit)
+	t.jobs.add(nodeJob, id)
 }
 
-// walk returns a node's path among the nodes that lookUp gives, or nil if it has none.
-func (e *Engine) walk(id []byte, lookUp func(id []byte) (node, bool)) []byte {
-	n, found := lookUp(id)
+// keepFormer stores what a node was before a commit. What it was between the statements of one is of no account.
+func (t *tree) keepFormer(id []byte, old node, existed bool, commit int64) {
+	t.changed, t.lasting = true, nil
+	if commit == 0 {
+		t.progress.Undated = true
+	}
+	k := formerKey(id, commit)
+	if t.progress.Undated || t.store.Get(k) != nil {
+		return
+	}
+	value := slices.Clone(present) // No node follows this byte if there was none.
+	if existed {
+		value = old.append(value)
+	}
+	t.store.Set(k, value)
+}
+
+func (t *tree) dropFormer(id []byte) {
+	for k := range t.store.Scan(formerKey(id, 0), formerKey(id, math.MaxInt64)) {
+		t.store.Delete(k)
+		t.budget.spend(0)
+	}
+}
+
+// walk returns a node's path among the nodes that find gives, or nil if it has none.
+func (t *tree) walk(id []byte, find func(id []byte) (node, bool)) []byte {
+	n, found := find(id)
 	if id[0] == viaNode {
 		if len(n.parent) == 0 {
 			return nil
 		}
-		return e.walk(n.parent, lookUp)
+		return t.walk(n.parent, find)
 	}
 	segments, prefix := [][]byte{n.tail}, n.prefix
-	for ; found && len(n.parent) > 0; segments = append(segments, n.tail) {
+	for found && len(n.parent) > 0 {
 		if len(segments) == view.MaxDepth {
 			return nil
 		}
-		n, found = lookUp(n.parent)
-		e.spend(0)
+		n, found = find(n.parent)
+		segments = append(segments, n.tail)
+		t.budget.spend(0)
 	}
 	if !found {
 		return nil
@@ -101,31 +162,63 @@ func (e *Engine) walk(id []byte, lookUp func(id []byte) (node, bool)) []byte {
 	return slices.Concat(prefix, slices.Concat(segments...))
 }
 
-// settleNode compares states instead of reacting to events, so a move, a late
-// namespace, a deleted one and a mended cycle are one case.
-func (e *Engine) settleNode(id, from []byte) []byte {
-	if len(from) == 0 {
-		e.forget(id)
-		path := e.walk(id, e.node)
-		if bytes.Equal(path, e.store.Get(key(pathSpace, id))) {
+// pathAt returns where a home's rows belonged just after a commit of this round. Without the commits' order, it is as of the front.
+func (t *tree) pathAt(id []byte, commit int64) []byte {
+	if !t.changed || len(id) == 0 {
+		return t.homes.settledPath(id)
+	}
+	if commit == 0 || t.progress.Undated {
+		commit = atFront
+	}
+	if known, found := t.lasting[string(id)]; found && known.since <= commit {
+		return known.path
+	}
+
+	changedSince := false
+	path := t.walk(id, func(id []byte) (node, bool) {
+		if commit != atFront {
+			for _, value := range t.store.Scan(formerKey(id, commit+1), formerKey(id, math.MaxInt64)) {
+				changedSince = true
+				return decodeNode(slices.Clone(value[1:]))
+			}
+		}
+		return t.node(id)
+	})
+	if len(path) == 0 {
+		path = nowhere
+	}
+	if !changedSince {
+		if t.lasting == nil || len(t.lasting) == maxCachedHomes {
+			t.lasting = map[string]lastingPath{}
+		}
+		t.lasting[string(id)] = lastingPath{path, commit}
+	}
+	return path
+}
+
+// settle is the worker for a node's job. It compares states instead of reacting to events,
+// so a move, a late namespace, a deleted one and the end of a cycle are one case.
+func (t *tree) settle(id, cursor []byte) []byte {
+	if len(cursor) == 0 {
+		t.dropFormer(id)
+		path := t.walk(id, t.node)
+		if bytes.Equal(path, t.store.Get(key(pathSpace, id))) {
 			return nil
 		}
 		if len(path) == 0 {
-			e.store.Delete(key(pathSpace, id))
+			t.store.Delete(key(pathSpace, id))
 		} else {
-			e.store.Set(key(pathSpace, id), path)
+			t.store.Set(key(pathSpace, id), path)
 		}
-		if id[0] == e.homeKind() {
-			e.planMove(id)
+		if id[0] == t.planner.homeKind() {
+			t.homes.planMove(id)
 		}
 	}
 	children := key(childSpace, id, nil)
-	return e.each(children, after(children), from, func(k, _ []byte) { e.enqueue(nodeJob, k[len(children):]) })
+	return t.budget.scan(t.store, children, after(children), cursor, func(k, _ []byte) { t.jobs.add(nodeJob, k[len(children):]) })
 }
 
-func (e *Engine) homeKind() byte {
-	if e.binding.Via != nil {
-		return viaNode
-	}
-	return namespaceNode
+func (t *tree) endRound() {
+	t.changed, t.lasting = false, nil
+	t.progress.Undated = false
 }

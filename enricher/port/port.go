@@ -80,6 +80,8 @@ type Status struct {
 	Gathering bool
 	// AsOf is the last source time that was passed on.
 	AsOf event.Time
+	// SetAside counts the rows that are too large to publish.
+	SetAside int64
 }
 
 // AppendOrdered appends a record's key as a store has it: its partition, its length, then its bytes reversed.

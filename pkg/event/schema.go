@@ -28,6 +28,8 @@ type Schema struct {
 	Columns    []column.Column `json:"columns,omitempty"`
 	// Basis, on a shortcut's topic, identifies what the rows were made from, and how.
 	Basis string `json:"basis,omitempty"`
+	// Continues, on a view's topic, says that in this epoch an event with an LSN is a change that no earlier epoch had.
+	Continues bool `json:"continues,omitempty"`
 }
 
 // ErrUnknownSchema reports a schema id that names no schema of Treeline's.

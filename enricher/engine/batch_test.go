@@ -8,18 +8,18 @@ import (
 	"testing"
 )
 
-func TestConvoyHoldsEachKeyBelowItsLimitOnce(t *testing.T) {
-	defer func(bytes int) { convoyBytes = bytes }(convoyBytes)
+func TestMoveBatchHoldsEachKeyBelowItsLimitOnce(t *testing.T) {
+	defer func(bytes int) { moveBatchBytes = bytes }(moveBatchBytes)
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 1))
-		convoyBytes = 1 + random.IntN(2000)
-		var c convoy
+		moveBatchBytes = 1 + random.IntN(2000)
+		var c moveBatch
 		want := map[string]bool{}
 		for range 300 {
 			key := fmt.Sprintf("%03d", random.IntN(200))
 			want[key] = true
-			if c.add(key); len(c.keys) > 1+2*convoyBytes/keyOverhead {
-				t.Fatalf("seed %d: %d keys in %d bytes", seed, len(c.keys), convoyBytes)
+			if c.add(key); len(c.keys) > 1+2*moveBatchBytes/keyOverhead {
+				t.Fatalf("seed %d: %d keys in %d bytes", seed, len(c.keys), moveBatchBytes)
 			}
 		}
 		maps.DeleteFunc(want, func(key string, _ bool) bool { return c.limit != "" && key >= c.limit })
