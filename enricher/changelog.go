@@ -17,16 +17,16 @@ import (
 // changelog is a store whose writes also go to a compacted topic, in the view's transaction.
 type changelog struct {
 	*store
-	cluster *kafka.Cluster
-	topic   kafka.Topic
-	writer  *kafka.Writer
-	place   place
-	cleared bool // in the open transaction
-	flushed time.Time
+	cluster  *kafka.Cluster
+	topic    kafka.Topic
+	writer   *kafka.Writer
+	restored restorePoint
+	cleared  bool // in the open transaction
+	flushed  time.Time
 }
 
-// place says how much of the topic the local store holds.
-type place struct {
+// A restorePoint says how much of the topic the local store holds.
+type restorePoint struct {
 	TopicID string
 	Next    int64
 	At      time.Time
@@ -34,7 +34,7 @@ type place struct {
 
 // These keys sort before the engine's.
 var (
-	placeKey = []byte("\x00place") // local only
+	restorePointKey = []byte("\x00place") // local only
 	// clearKey's record voids all before it. Every state starts with one, so its absence shows a topic that was cut short.
 	clearKey = []byte("\x00clear")
 )
@@ -48,13 +48,13 @@ const (
 
 // restore brings the local store up to the end of the topic. The writer has fenced the last owner.
 func (c *changelog) restore(ctx context.Context) error {
-	if json.Unmarshal(c.Get(placeKey), &c.place) != nil || c.place.TopicID != c.topic.ID || time.Since(c.place.At) > maxCopyAge {
-		c.place = place{}
+	if json.Unmarshal(c.Get(restorePointKey), &c.restored) != nil || c.restored.TopicID != c.topic.ID || time.Since(c.restored.At) > maxCopyAge {
+		c.restored = restorePoint{}
 	}
-	from := func(kafka.Topic, int32) int64 { return c.place.Next }
+	from := func(kafka.Topic, int32) int64 { return c.restored.Next }
 	feed, err := c.cluster.OpenFeed(ctx, from, c.topic)
 	if errors.Is(err, kafka.ErrRewound) {
-		c.place = place{}
+		c.restored = restorePoint{}
 		feed, err = c.cluster.OpenFeed(ctx, from, c.topic)
 	}
 	if err != nil {
@@ -63,7 +63,7 @@ func (c *changelog) restore(ctx context.Context) error {
 	defer feed.Close()
 
 	q := feed.Queues[0]
-	whole := c.place.Next > 0 && !q.Lost
+	whole := c.restored.Next > 0 && !q.Lost
 	if !whole {
 		c.store.Clear()
 	}
@@ -94,10 +94,10 @@ func (c *changelog) restore(ctx context.Context) error {
 }
 
 func (c *changelog) applyUpTo(next int64) error {
-	c.place = place{TopicID: c.topic.ID, Next: next, At: time.Now()}
-	text, err := json.Marshal(c.place)
+	c.restored = restorePoint{TopicID: c.topic.ID, Next: next, At: time.Now()}
+	text, err := json.Marshal(c.restored)
 	c.check(err)
-	c.store.Set(placeKey, text)
+	c.store.Set(restorePointKey, text)
 	if err := c.apply(); err != nil || time.Since(c.flushed) < flushEvery {
 		return err
 	}
@@ -137,9 +137,9 @@ func (c *changelog) commit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.cleared && c.place.Next > 0 {
+	if c.cleared && c.restored.Next > 0 {
 		var void kadm.Offsets
-		void.AddOffset(c.topic.Name, 0, c.place.Next, -1)
+		void.AddOffset(c.topic.Name, 0, c.restored.Next, -1)
 		_, _ = c.cluster.Admin.DeleteRecords(ctx, void) // only frees space
 	}
 	c.cleared = false

@@ -47,7 +47,9 @@ func (t task) openLogic(ctx context.Context, store port.Store, out port.Output) 
 	l.request = requests[t.target.Name].At
 	var all []port.Topic
 	for _, name := range names {
-		l.topics, all = append(l.topics, byName[name]), append(all, port.Topic{ID: byName[name].ID, Partitions: byName[name].Partitions})
+		topic := byName[name]
+		l.topics = append(l.topics, topic)
+		all = append(all, port.Topic{ID: topic.ID, Partitions: topic.Partitions})
 	}
 	inputs, own, now := all[:len(all)-1], all[len(all)-1], event.At(time.Now())
 

@@ -10,7 +10,7 @@ type pace struct {
 	// passing is the records that were written while the move was held.
 	passing int64
 	held    bool
-	// taken is the sum of the consumer's offsets.
+	// taken is the sum of the consumer's committed offsets.
 	taken           int64
 	heard, advanced time.Time
 }
@@ -24,7 +24,9 @@ const (
 )
 
 func (p *pace) wrote(bytes int) {
-	p.records, p.bytes, p.ahead = p.records+1, p.bytes+int64(bytes)+recordBytes, p.ahead+1
+	p.records++
+	p.ahead++
+	p.bytes += int64(bytes) + recordBytes
 	if p.held {
 		p.passing++
 	}

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"log/slog"
-	"os"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -26,25 +24,25 @@ type store struct {
 	db    *pebble.DB
 	batch *pebble.Batch
 	err   error
-	lanes map[lane]*laneState
+	spans map[span]*spanState
 }
 
-// lane is the first three bytes of a key. Its keys are of one kind and, for rows and links, of one partition, so they mostly come in order.
-type lane [3]byte
+// A span is the first three bytes of a key. Its keys are of one kind and, for rows and links, of one partition, so they mostly come in order.
+type span [3]byte
 
-func laneOf(key []byte) (l lane) {
-	copy(l[:], key)
-	return l
+func spanOf(key []byte) (sp span) {
+	copy(sp[:], key)
+	return sp
 }
 
-// end returns the first key after the lane. No key starts with 0xff.
-func (l lane) end() []byte {
-	return binary.BigEndian.AppendUint32(nil, binary.BigEndian.Uint32([]byte{0, l[0], l[1], l[2]})+1)[1:]
+// end returns the first key after the span. No key starts with 0xff.
+func (sp span) end() []byte {
+	return binary.BigEndian.AppendUint32(nil, binary.BigEndian.Uint32([]byte{0, sp[0], sp[1], sp[2]})+1)[1:]
 }
 
-// laneState speeds up the reading of a lane. All of it can be lost.
-type laneState struct {
-	// last, once known, is a key that none of the lane's exceeds. Looking up a new row then costs nothing.
+// spanState speeds up the reading of a span. All of it can be lost.
+type spanState struct {
+	// last, once known, is a key that none of the span's exceeds. Looking up a new row then costs nothing.
 	last      []byte
 	lastKnown bool
 	// An iterator finds a key just after the one before in a fraction of the time, but sees no later write.
@@ -71,25 +69,21 @@ func newCache(targets map[string]config.Target) *pebble.Cache {
 }
 
 // openStore takes the first of dir, dir.1, ... that no other process holds, as one that hangs still does.
-func openStore(dir string, memTable int64, cache *pebble.Cache, log *slog.Logger) (*store, error) {
-	s := &store{dir: dir, lanes: map[lane]*laneState{}}
-	for n := 1; s.lock == nil; n++ {
-		err := os.MkdirAll(s.dir, 0o700)
-		if err == nil {
-			if s.lock, err = pebble.LockDirectory(s.dir, vfs.Default); err != nil && n < 8 {
-				s.dir, err = fmt.Sprintf("%s.%d", dir, n), nil
-			}
-		}
-		if err != nil {
-			return nil, fmt.Errorf("use state_dir: %w; name a directory that this user can write to", err)
-		}
+func openStore(dir string, memTable int64, cache *pebble.Cache, disk *disk) (*store, error) {
+	s := &store{dir: dir, spans: map[span]*spanState{}}
+	fs := patientFS{vfs.Default, disk}
+	if err := s.lockDirectory(fs); err != nil {
+		return nil, fmt.Errorf("use state_dir: %w; name a directory that this user can write to", err)
 	}
 	options := &pebble.Options{
 		Lock:         s.lock,
 		DisableWAL:   true, // the changelog is the log
 		MemTableSize: uint64(memTable),
 		Cache:        cache,
-		Logger:       pebbleLog{log},
+		FS:           fs,
+		Logger:       pebbleLog{disk},
+		// Pebble repeats a failed flush or compaction at once.
+		EventListener: &pebble.EventListener{BackgroundError: disk.failAndPause},
 		// The indexes are written all over, so each compaction rewrites them whole. These make it rarer.
 		L0CompactionThreshold: 12, L0StopWritesThreshold: 36,
 	}
@@ -97,9 +91,9 @@ func openStore(dir string, memTable int64, cache *pebble.Cache, log *slog.Logger
 	// Rows are read one at a time from all over, so a read should inflate no block and search one index.
 	options.Levels[0].IndexBlockSize = 256 << 10
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
-	// A file holds one lane, so that files of new rows overlap no others and are never rewritten.
+	// A file holds one span, so that files of new rows overlap no others and are never rewritten.
 	options.Experimental.SpanPolicyFunc = func(start []byte) (pebble.SpanPolicy, []byte, error) {
-		return pebble.SpanPolicy{}, laneOf(start).end(), nil
+		return pebble.SpanPolicy{}, spanOf(start).end(), nil
 	}
 	var err error
 	if s.db, err = pebble.Open(s.dir, options); err != nil {
@@ -107,6 +101,24 @@ func openStore(dir string, memTable int64, cache *pebble.Cache, log *slog.Logger
 	}
 	s.batch = s.db.NewIndexedBatch()
 	return s, nil
+}
+
+// maxDirectories is how many of a task's directories are tried.
+const maxDirectories = 8
+
+func (s *store) lockDirectory(fs vfs.FS) error {
+	first := s.dir
+	for n := 1; ; n++ {
+		if err := fs.MkdirAll(s.dir, 0o700); err != nil {
+			return err
+		}
+		var err error
+		s.lock, err = pebble.LockDirectory(s.dir, fs)
+		if err == nil || n == maxDirectories {
+			return err
+		}
+		s.dir = fmt.Sprintf("%s.%d", first, n)
+	}
 }
 
 func (s *store) explain(err error) error {
@@ -119,11 +131,11 @@ func (s *store) check(err error) {
 	}
 }
 
-func (s *store) lane(l lane) *laneState {
-	if s.lanes[l] == nil {
-		s.lanes[l] = new(laneState)
+func (s *store) span(sp span) *spanState {
+	if s.spans[sp] == nil {
+		s.spans[sp] = new(spanState)
 	}
-	return s.lanes[l]
+	return s.spans[sp]
 }
 
 func (s *store) iterator(from, to []byte) *pebble.Iterator {
@@ -133,16 +145,17 @@ func (s *store) iterator(from, to []byte) *pebble.Iterator {
 }
 
 func (s *store) Get(key []byte) []byte {
-	if l := laneOf(key); len(key) > len(l) {
-		state := s.lane(l)
+	if sp := spanOf(key); len(key) > len(sp) {
+		state := s.span(sp)
 		if !state.lastKnown {
-			state.last, state.lastKnown = s.lastOf(l), true
+			state.last, state.lastKnown = s.lastOf(sp), true
 		}
 		if bytes.Compare(key, state.last) > 0 {
 			return nil
 		}
-		if state.gets++; state.gets == 2 {
-			state.getter = s.iterator(slices.Clone(l[:]), l.end())
+		state.gets++
+		if state.gets == 2 {
+			state.getter = s.iterator(slices.Clone(sp[:]), sp.end())
 		}
 		if it := state.getter; it != nil {
 			if it.SeekPrefixGE(key) { // the prefix is the whole key. SeekGE would walk over any tombstones that follow.
@@ -156,15 +169,16 @@ func (s *store) Get(key []byte) []byte {
 	if errors.Is(err, pebble.ErrNotFound) {
 		return nil
 	}
-	if s.check(err); err != nil {
+	if err != nil {
+		s.check(err)
 		return nil
 	}
 	defer func() { s.check(closer.Close()) }()
 	return bytes.Clone(value)
 }
 
-func (s *store) lastOf(l lane) (last []byte) {
-	it := s.iterator(l[:], l.end())
+func (s *store) lastOf(sp span) (last []byte) {
+	it := s.iterator(sp[:], sp.end())
 	if it == nil {
 		return nil
 	}
@@ -175,8 +189,8 @@ func (s *store) lastOf(l lane) (last []byte) {
 	return last
 }
 
-// outdate drops a lane's iterators.
-func (s *store) outdate(state *laneState) {
+// outdate drops a span's iterators.
+func (s *store) outdate(state *spanState) {
 	for _, it := range [...]*pebble.Iterator{state.getter, state.scanner} {
 		if it != nil {
 			s.check(it.Close())
@@ -187,13 +201,13 @@ func (s *store) outdate(state *laneState) {
 }
 
 func (s *store) outdateAll() {
-	for _, state := range s.lanes {
+	for _, state := range s.spans {
 		s.outdate(state)
 	}
 }
 
 func (s *store) Set(key, value []byte) {
-	state := s.lane(laneOf(key))
+	state := s.span(spanOf(key))
 	if state.lastKnown && bytes.Compare(key, state.last) > 0 {
 		state.last = append(state.last[:0], key...)
 	}
@@ -202,41 +216,50 @@ func (s *store) Set(key, value []byte) {
 }
 
 func (s *store) Delete(key []byte) {
-	s.outdate(s.lane(laneOf(key)))
+	s.outdate(s.span(spanOf(key)))
 	s.check(s.batch.Delete(key, nil))
 }
 
-// Clear deletes lane by lane. One range over all would be cut into a file for each possible lane.
+// Clear deletes span by span. One range over all would be cut into a file for each possible span.
 func (s *store) Clear() {
 	s.outdateAll()
 	it, err := s.batch.NewIter(nil)
-	if s.check(err); err != nil {
+	if err != nil {
+		s.check(err)
 		return
 	}
-	for ok := it.First(); ok; ok = it.SeekGE(laneOf(it.Key()).end()) {
-		s.check(s.batch.DeleteRange(it.Key(), laneOf(it.Key()).end(), nil))
+	for ok := it.First(); ok; ok = it.SeekGE(spanOf(it.Key()).end()) {
+		s.check(s.batch.DeleteRange(it.Key(), spanOf(it.Key()).end(), nil))
 	}
 	s.check(it.Close())
 }
 
 func (s *store) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		// Only a scan within one lane can tell that its iterator is current.
-		state := new(laneState)
-		l := laneOf(from)
-		inLane := len(from) > len(l) && l == laneOf(to)
-		if inLane {
-			state = s.lane(l)
+		// Only a scan within one span can tell that its iterator is current.
+		state := new(spanState)
+		sp := spanOf(from)
+		inSpan := len(from) > len(sp) && sp == spanOf(to)
+		if inSpan {
+			state = s.span(sp)
 		}
 		it, writes := state.scanner, state.writes
-		if state.scanner = nil; it != nil {
+		state.scanner = nil
+		if it != nil {
 			it.SetBounds(from, to)
-		} else if it = s.iterator(from, to); it == nil {
+		} else {
+			it = s.iterator(from, to)
+		}
+		if it == nil {
 			return
 		}
-		for ok := it.SeekGE(from); ok && yield(it.Key(), it.Value()); ok = it.Next() {
+		for ok := it.SeekGE(from); ok; ok = it.Next() {
+			if !yield(it.Key(), it.Value()) {
+				break
+			}
 		}
-		if s.check(it.Error()); inLane && state.writes == writes && state.scanner == nil {
+		s.check(it.Error())
+		if inSpan && state.writes == writes && state.scanner == nil {
 			state.scanner = it
 		} else {
 			s.check(it.Close())
@@ -246,7 +269,8 @@ func (s *store) Scan(from, to []byte) iter.Seq2[[]byte, []byte] {
 
 // apply makes the batch part of the store, atomically.
 func (s *store) apply() error {
-	if s.outdateAll(); s.err == nil {
+	s.outdateAll()
+	if s.err == nil {
 		s.check(s.batch.Commit(pebble.NoSync))
 		s.check(s.batch.Close())
 		s.batch = s.db.NewIndexedBatch()
@@ -258,15 +282,4 @@ func (s *store) apply() error {
 func (s *store) close() error {
 	s.outdateAll()
 	return errors.Join(s.batch.Close(), s.db.Flush(), s.db.Close(), s.lock.Close())
-}
-
-type pebbleLog struct{ log *slog.Logger }
-
-func (l pebbleLog) Infof(format string, args ...any)  { l.log.Debug(fmt.Sprintf(format, args...)) }
-func (l pebbleLog) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
-
-// Fatalf must not return.
-func (l pebbleLog) Fatalf(format string, args ...any) {
-	l.Errorf(format, args...)
-	os.Exit(1)
 }

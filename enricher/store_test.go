@@ -9,11 +9,13 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"treeline/pkg/control"
 )
 
 func mustOpen(t *testing.T, dir string) *store {
 	t.Helper()
-	s, err := openStore(dir, 1<<20, nil, slog.New(slog.DiscardHandler))
+	s, err := openStore(dir, 1<<20, nil, &disk{log: slog.New(slog.DiscardHandler), report: func(r control.Report) { t.Error(r) }})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -98,7 +100,7 @@ func TestAnAbsentKeyCostsNoWalkOverTombstones(t *testing.T) {
 	if s.Get(key(0)) != nil || s.Get(key(1)) != nil {
 		t.Error("a deleted key has a value")
 	}
-	if steps := s.lane(laneOf(key(0))).getter.Stats().ForwardStepCount[pebble.InternalIterCall]; steps > 2 {
+	if steps := s.span(spanOf(key(0))).getter.Stats().ForwardStepCount[pebble.InternalIterCall]; steps > 2 {
 		t.Errorf("the lookup took %d steps", steps)
 	}
 }

@@ -23,6 +23,8 @@ type task struct {
 	target  config.Target
 	subject control.Subject
 	cache   *pebble.Cache
+	// disk is set for each run.
+	disk *disk
 }
 
 const (
@@ -35,7 +37,19 @@ const (
 	checkEvery = time.Second
 )
 
-func (t task) run(ctx context.Context) (err error) {
+// reportTimeout bounds the wait for Kafka when the disk reports.
+const reportTimeout = 500 * time.Millisecond
+
+func (t task) run(ctx context.Context) error {
+	t.disk = &disk{dir: t.Config.StateDir, log: t.Log, report: func(r control.Report) {
+		brief, cancel := context.WithTimeout(ctx, reportTimeout)
+		defer cancel()
+		_ = t.Board.Report(brief, t.subject, r) // The log has it either way.
+	}}
+	return t.disk.supervise(ctx, func() error { return t.restoreAndRun(ctx) })
+}
+
+func (t task) restoreAndRun(ctx context.Context) (err error) {
 	name := t.Config.ChangelogTopic(t.target.Name)
 	topics, err := t.Kafka.Ensure(ctx, kafka.Changelog, name)
 	if err != nil {
@@ -50,7 +64,7 @@ func (t task) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer state.writer.Close()
-	if state.store, err = openStore(filepath.Join(t.Config.StateDir, t.Config.Name, t.target.Name), memTableBytes(t.target), t.cache, t.Log); err != nil {
+	if state.store, err = openStore(filepath.Join(t.Config.StateDir, t.Config.Name, t.target.Name), memTableBytes(t.target), t.cache, t.disk); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, state.close()) }()
@@ -94,7 +108,11 @@ func save(ctx context.Context, l stepper, state *changelog) error {
 // openFeed starts reading the inputs where the logic stands.
 func (t task) openFeed(ctx context.Context, l logic) (*kafka.Feed, []port.Queue, error) {
 	opened := 0
-	feed, err := t.Kafka.OpenFeed(ctx, func(kafka.Topic, int32) int64 { opened++; return l.reading.Offsets[opened-1] }, l.topics[:len(l.topics)-1]...)
+	nextOffset := func(kafka.Topic, int32) int64 {
+		opened++
+		return l.reading.Offsets[opened-1]
+	}
+	feed, err := t.Kafka.OpenFeed(ctx, nextOffset, l.topics[:len(l.topics)-1]...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -103,7 +121,8 @@ func (t task) openFeed(ctx context.Context, l logic) (*kafka.Feed, []port.Queue,
 		if len(l.reading.History) == i {
 			l.reading.History = append(l.reading.History, q.End)
 		}
-		if queues = append(queues, queue{q}); q.Lost {
+		queues = append(queues, queue{q})
+		if q.Lost {
 			l.reading.Gaps[i] = event.Lost
 		}
 	}
@@ -121,9 +140,9 @@ func (t task) feed(ctx context.Context, l logic, state *changelog, pace *pace) e
 	if err != nil {
 		return err
 	}
-	watch := watch{task: t, topics: slices.Concat(l.topics, schemas, []kafka.Topic{state.topic}), request: l.request, pace: pace}
+	monitor := monitor{task: t, topics: slices.Concat(l.topics, schemas, []kafka.Topic{state.topic}), request: l.request, pace: pace}
 	for checked := time.Now(); ; {
-		l.Held = watch.hold(ctx, l.Moving)
+		l.Held = monitor.hold(ctx, l.Moving)
 		more, err := l.Step(queues)
 		if err != nil || l.Rebuilt {
 			return err
@@ -155,25 +174,29 @@ func (t task) feed(ctx context.Context, l logic, state *changelog, pace *pace) e
 			if err := save(ctx, l, state); err != nil {
 				return err
 			}
-			watch.show(ctx, l.Status, feed)
+			monitor.show(ctx, l.Status, feed)
+			// No transaction is open here, so waiting holds up no reader.
+			if err := t.disk.await(ctx); err != nil {
+				return err
+			}
 		}
 		if time.Since(checked) < checkEvery {
 			continue
 		}
 		checked = time.Now()
-		if changed, err := watch.check(ctx, l.Trouble()); changed || err != nil {
+		if changed, err := monitor.check(ctx, l.Trouble()); changed || err != nil {
 			return err
 		}
 		if e, isView := l.stepper.(*engine.Engine); isView {
-			if err := t.mend(ctx, e, state); err != nil {
+			if err := t.repair(ctx, e, state); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-// mend carries out the view's repairs. It follows a check, which has read the board.
-func (t task) mend(ctx context.Context, e *engine.Engine, state *changelog) error {
+// repair carries out the view's repairs. It follows a check, which has read the board.
+func (t task) repair(ctx context.Context, e *engine.Engine, state *changelog) error {
 	repairs, err := t.Board.Repairs(t.target.Name)
 	if err != nil || !e.Bound() {
 		return err

@@ -90,13 +90,14 @@ func (v *verdict) enricher(t *Table, view config.Target, upstream *Step) *Step {
 		t.SetAside = &now.SetAside
 	}
 
-	own := v.report(control.Enricher, view.Name).WithoutKeys()
+	withKeys := v.report(control.Enricher, view.Name)
+	own := withKeys.WithoutKeys()
 	switch g := v.log.groups[enricherStage]; {
 	case g.members == 0:
 		v.blame(s, down, "", absent(enricherStage, control.Report{}))
 	case g.owned != nil && !g.owned[view.Topic]:
 		v.blame(s, stalled, view.Name, disowned(enricherStage))
-	case needsOperator(own) && mark <= own.AsOf && now.SetAside > 0 && !own.Gap:
+	case needsOperator(own) && mark <= own.AsOf && own != withKeys:
 		p := split(setAsideKind, own.Text, "")
 		p.Remedy += "; `treeline wait` lists the keys"
 		v.blame(s, stalled, view.Name, p)

@@ -42,10 +42,10 @@ type Follower struct {
 	plan  plan
 	out   writer
 	// keeper is nil until the view's newest schema is known. view is that schema, less what has been excluded since.
-	keeper  keeper
-	view    *event.Schema
-	key     []int // the places of the primary key in view
-	sources map[event.SchemaID]*source
+	keeper   keeper
+	view     *event.Schema
+	key      []int // the indexes of the primary key in view
+	decoders map[event.SchemaID]*decoder
 
 	// marks has each queue's last mark that promised something, and passed the version of the last that was passed on.
 	marks  []event.Event
@@ -97,7 +97,7 @@ func (f *Follower) take(queue int, value []byte) error {
 	if err != nil {
 		return err
 	}
-	s, err := f.source(ev.Schema)
+	s, err := f.decoder(ev.Schema)
 	if err != nil || f.keeper == nil || f.Rebuilt {
 		return err
 	}
@@ -113,7 +113,7 @@ func (f *Follower) take(queue int, value []byte) error {
 	return nil
 }
 
-func (f *Follower) change(ev *event.Event, s *source) error {
+func (f *Follower) change(ev *event.Event, s *decoder) error {
 	row, err := s.toView.Row(ev.Row)
 	if err != nil {
 		return err

@@ -45,15 +45,15 @@ type plan struct {
 	Schema *event.Schema `json:"Schema"`
 }
 
-// source is how to read the events of one schema. It has no projection if its epoch is over.
-type source struct {
+// A decoder reads the events of one schema. It has no projection if its epoch is over.
+type decoder struct {
 	epoch  event.Epoch
 	toView *event.Projection
 }
 
 // Open continues from the state in the store. If that does not fit the setup, it starts a new one.
 func Open(setup Setup, store port.Store, out port.Output) (*Follower, error) {
-	f := &Follower{Setup: setup, store: store, marks: make([]event.Event, setup.Input.Partitions), sources: map[event.SchemaID]*source{}}
+	f := &Follower{Setup: setup, store: store, marks: make([]event.Event, setup.Input.Partitions), decoders: map[event.SchemaID]*decoder{}}
 	f.out = writer{Output: out, partitions: setup.Output.Partitions, counter: &f.Progress.Counter}
 	if stored := store.Get([]byte{planSpace}); stored != nil {
 		if err := errors.Join(json.Unmarshal(stored, &f.plan), json.Unmarshal(store.Get([]byte{progressSpace}), &f.Progress)); err != nil {
@@ -63,7 +63,7 @@ func Open(setup Setup, store port.Store, out port.Output) (*Follower, error) {
 	if f.plan.Format != format || f.plan.Input != setup.Input || f.plan.Output != setup.Output || f.plan.Request < setup.Request {
 		f.plan = plan{Format: format, Input: setup.Input, Output: setup.Output, Request: setup.Request}
 		f.rebuild()
-		return f, f.put(planSpace, f.plan)
+		return f, put(f.store, planSpace, f.plan)
 	}
 	return f, f.bind()
 }
@@ -81,20 +81,21 @@ func (f *Follower) Save() error {
 		f.keeper.flush()
 	}
 	f.Gathering = true
-	return f.put(progressSpace, f.Progress)
+	return put(f.store, progressSpace, f.Progress)
 }
 
-func (f *Follower) put(space byte, value any) error {
+// put stores the plan or the progress as JSON.
+func put[T plan | Progress](store port.Store, space byte, value T) error {
 	text, err := json.Marshal(value)
 	if err == nil {
-		f.store.Set([]byte{space}, text)
+		store.Set([]byte{space}, text)
 	}
 	return err
 }
 
-// source learns of a newer schema as a side effect, which may start a rebuild.
-func (f *Follower) source(id event.SchemaID) (*source, error) {
-	if s := f.sources[id]; s != nil {
+// decoder learns of a newer schema as a side effect, which may start a rebuild.
+func (f *Follower) decoder(id event.SchemaID) (*decoder, error) {
+	if s := f.decoders[id]; s != nil {
 		return s, nil
 	}
 	schema, err := f.out.Schema(id)
@@ -110,11 +111,11 @@ func (f *Follower) source(id event.SchemaID) (*source, error) {
 			return nil, err
 		}
 	}
-	s := &source{epoch: schema.Epoch}
+	s := &decoder{epoch: schema.Epoch}
 	if f.keeper != nil && schema.Epoch == f.plan.Newest.Epoch {
 		s.toView = event.Project(schema, f.view)
 	}
-	f.sources[id] = s
+	f.decoders[id] = s
 	return s, nil
 }
 
@@ -130,13 +131,13 @@ func (f *Follower) endScouting() error {
 // bind fits the shortcut to the view's newest schema, and stores the plan.
 func (f *Follower) bind() error {
 	if !f.plan.Scouted {
-		return f.put(planSpace, f.plan)
+		return put(f.store, planSpace, f.plan)
 	}
 	if f.keeper != nil {
 		f.keeper.flush()
 	}
 	columns := slices.DeleteFunc(slices.Clone(f.plan.Newest.Columns), func(c column.Column) bool { return !view.Shows(f.Config, f.Shortcut.View, c) })
-	f.view, f.sources = &event.Schema{Columns: columns}, map[event.SchemaID]*source{}
+	f.view, f.decoders = &event.Schema{Columns: columns}, map[event.SchemaID]*decoder{}
 	f.key = f.view.Key()[1:] // the first is the path
 
 	var layout shortcut.Layout
@@ -154,7 +155,7 @@ func (f *Follower) bind() error {
 	if err := f.shape(layout.Columns, basis); err != nil {
 		return err
 	}
-	return f.put(planSpace, f.plan)
+	return put(f.store, planSpace, f.plan)
 }
 
 // shape gives the shortcut its columns. A mark announces a change of them.
