@@ -93,3 +93,40 @@ func TestGatheringLinksStopsAtTheLimit(t *testing.T) {
 		t.Fatalf("%d of 100 links were read", read)
 	}
 }
+
+func TestARowsOwnValuesCountTowardTheLimit(t *testing.T) {
+	r := tightRun(t)
+	r.addLinks(5, 21) // These arrays have 45 bytes, which would fit alone.
+	r.commitAndMark()
+	if r.engine.SetAside != 1 {
+		t.Fatalf("%d rows are set aside", r.engine.SetAside)
+	}
+}
+
+func TestAReloadedRowMakesUpForTheMoveThatItMissed(t *testing.T) {
+	r := tightRun(t)
+	r.db.put(r.db.namespaces, 1, tuple{})
+	r.db.put(r.db.namespaces, 2, tuple{})
+	update := func() {
+		rev := strconv.Itoa(int(r.db.clock + 1))
+		r.db.written[rev] = write{len(r.db.history), "2"}
+		r.db.put(r.db.issues, 5, tuple{revColumn: rev, homeColumn: "2"})
+	}
+	update()
+	r.commitAndMark()
+
+	r.addLinks(5, 100)
+	r.db.put(r.db.namespaces, 2, tuple{parentColumn: "1"})
+	r.commitAndMark()
+	if got := r.table.live(t, 5)[pathColumn]; got != "2/" {
+		t.Fatalf("the row that is set aside has moved to %s", got)
+	}
+
+	update() // These values must never be seen under the old path.
+	r.commitAndMark()
+
+	r.addLinks(5, 2)
+	r.db.publish(r.db.issues, event.Read, 5, r.db.issues.rows[5])
+	r.commitAndMark()
+	r.checkEnd()
+}
