@@ -115,15 +115,19 @@ type warehouse struct {
 	schema *event.Schema
 	// rows is by id, then by path if that is in the key.
 	rows [ids + 1]map[string]stored
-	// promised is each partition's last AsOf, and changes each row's LSNs, in this epoch.
-	promised map[int32]event.Version
+	// promised is each partition's last AsOf in this epoch. changes has each row's LSNs, also from the epochs that this one continues.
+	promised map[int32]event.Time
 	changes  map[int][]int64
 }
 
 // apply returns the id of the record's row, or 0.
 func (w *warehouse) apply(t *testing.T, schema *event.Schema, partition int32, e event.Event) int {
 	if w.schema == nil || schema.Epoch > w.schema.Epoch {
-		*w = warehouse{schema: schema, promised: map[int32]event.Version{}, changes: map[int][]int64{}}
+		changes := w.changes
+		if changes == nil || !schema.Continues {
+			changes = map[int][]int64{}
+		}
+		*w = warehouse{schema: schema, promised: map[int32]event.Time{}, changes: changes}
 	}
 	if schema.Epoch < w.schema.Epoch {
 		return 0
@@ -159,6 +163,14 @@ func (w *warehouse) apply(t *testing.T, schema *event.Schema, partition int32, e
 		w.changes[id] = append(w.changes[id], e.LSN)
 	}
 	return id
+}
+
+// forgetChanges drops the changes up to a commit.
+func (w *warehouse) forgetChanges(upTo event.Time) {
+	for id, changes := range w.changes {
+		w.changes[id] = slices.DeleteFunc(changes, func(lsn int64) bool { return lsn <= int64(upTo) })
+	}
+	maps.DeleteFunc(w.changes, func(_ int, changes []int64) bool { return len(changes) == 0 })
 }
 
 // read gives a stored row under today's columns.
@@ -201,7 +213,7 @@ func (w *warehouse) live(t *testing.T, id int) (row tuple) {
 
 // checkSince holds a row to a promise: nothing about it is older than that. A row that has
 // existed ever since is there, under a path that it had at a commit, so under every lasting ancestor.
-func (w *warehouse) checkSince(t *testing.T, d *database, id int, asOf event.Version) {
+func (w *warehouse) checkSince(t *testing.T, d *database, id int, asOf event.Time) {
 	window := d.history[asOf-1:]
 	then, row := window[0].rows[id], w.live(t, id)
 	lasted := then.exists && d.deletes[id] == then.deletes
