@@ -6,6 +6,7 @@ import (
 	"math"
 	"strconv"
 	"sync"
+	"time"
 
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
@@ -19,7 +20,12 @@ type topicStore struct {
 	mu      sync.Mutex
 	texts   map[string][]byte
 	read    kafka.Topic // texts is from this topic, or a later one
+	readAt  time.Time
 }
+
+// freshFor is how long a reading of the topic is trusted to show which ids are free. Schemas that
+// are stored in a row then share one reading. It only matters if two services store texts with one hash at once.
+const freshFor = 2 * time.Second
 
 func key(id event.SchemaID) string { return strconv.FormatUint(uint64(id), 10) }
 
@@ -29,7 +35,7 @@ func (s *topicStore) reload(ctx context.Context) error {
 	if err := m.Sync(ctx); err != nil {
 		return err
 	}
-	s.texts = m.Values
+	s.texts, s.readAt = m.Values, time.Now()
 	return nil
 }
 
@@ -40,18 +46,22 @@ func (s *topicStore) put(ctx context.Context, _, text string) (event.SchemaID, e
 	if err != nil {
 		return 0, err
 	}
-	if id, stored := s.find(text); stored && topics[s.topic] == s.read {
+	id, stored := s.find(text)
+	if topics[s.topic] != s.read || !stored && time.Since(s.readAt) > freshFor {
+		if err := s.reload(ctx); err != nil {
+			return 0, err
+		}
+		s.read = topics[s.topic]
+		id, stored = s.find(text)
+	}
+	if stored {
 		return id, nil
 	}
-	if err := s.reload(ctx); err != nil {
+	if err := s.cluster.Put(ctx, s.topic, key(id), []byte(text)); err != nil {
 		return 0, err
 	}
-	s.read = topics[s.topic]
-	id, stored := s.find(text)
-	if !stored {
-		err = s.cluster.Put(ctx, s.topic, key(id), []byte(text))
-	}
-	return id, err
+	s.texts[key(id)] = []byte(text)
+	return id, nil
 }
 
 // find returns the id that a schema has, or else the first that is free for it.
