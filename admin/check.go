@@ -118,7 +118,7 @@ func (a Admin) leastPrivilege(ctx context.Context, conn *pgx.Conn, checkpoint *c
 		wanted, statements = append(wanted, r), append(statements, t.GrantSelect(r, role))
 	}
 	return "\nTreeline needs no superuser. This makes a role with just enough rights:\n  " + strings.Join(statements, ";\n  ") + ";\n" +
-		postgres.Handover(catalog.Repairs(a.Config.Name, wanted), a.Config.Name, a.Config.Name) + "\n", nil
+		postgres.Handover(catalog.Amendments(a.Config.Name, wanted), a.Config.Name, a.Config.Name) + "\n", nil
 }
 
 func (a Admin) checkKafka(ctx context.Context, checkpoint *control.Checkpoint, unreadable error) (faults []error, note string) {

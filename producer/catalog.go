@@ -4,148 +4,228 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"log/slog"
+	"slices"
 
+	"treeline/pkg/config"
 	"treeline/pkg/event"
 	"treeline/pkg/postgres"
 	"treeline/pkg/service"
 	"treeline/pkg/tracking"
 )
 
-// repairPause spaces out failed repairs of the publication, each of which may hold the stream for a lock.
-const repairPause = 5 * time.Second
+// catalog keeps the tables in line with PostgreSQL's catalog. It only reads, and waits for no lock on a user's table.
+type catalog struct {
+	config     *config.Config
+	log        *slog.Logger
+	cursor     *cursor
+	checkpoint *checkpoint
+	barrier    *barrier
+	publisher  *publisher
 
-// refresh reads the catalog, and brings the tables and the publication in line with it.
-func (p *producer) refresh(ctx context.Context) error {
-	faults, repairs, err := p.evolve(ctx)
+	watch   *postgres.Watch
+	reading *postgres.Catalog
+	// confirmed says that the last two readings had one fingerprint. Rights and names come from
+	// the server's caches, which can lag a moment behind the snapshot that the fingerprint is taken under.
+	confirmed bool
+	// amendments are what the publication lacks.
+	amendments []postgres.Amendment
+
+	tables []*table
+	byOID  map[uint32]*table
+	// floors follows the order of tables. Probes share it, so a new reading replaces it whole.
+	floors []floor
+}
+
+// catalogState is a table as the last reading had it.
+type catalogState struct {
+	reading  *postgres.Catalog
+	relation *postgres.Relation // nil if it does not exist
+	fault    error
+	// passing says that the table's Problem needs no operator.
+	passing      bool
+	writersKnown bool
+}
+
+// floor becomes a table's Floor once the stream has passed the reading, if its membership has lasted.
+type floor struct {
+	membership string
+	columns    tracking.Floor
+}
+
+// now is the source's time at which the catalog was last found to be as the tables have it.
+func (c *catalog) now() event.Time { return c.watch.Now }
+
+// sees reports whether the tables show all DDL up to the end of a transaction.
+func (c *catalog) sees(xid uint32) bool { return c.watch.Snapshot.Sees(xid) }
+
+// published returns the table with an oid, or nil if there is none or it has a Problem.
+func (c *catalog) published(oid uint32) *table {
+	if t := c.byOID[oid]; t != nil && t.Problem == "" {
+		return t
+	}
+	return nil
+}
+
+// refresh brings the tables up to the present. That costs little unless the catalog has changed.
+func (c *catalog) refresh(ctx context.Context) error {
+	holds, err := c.watch.Holds(ctx)
 	if err != nil {
 		return err
 	}
-	if p.catalog.Publication == nil || p.catalog.Publication.OID != p.position.Publication {
-		if p.stream != nil {
-			return errors.New("the publication was dropped or replaced")
-		}
-		if p.position.End != 0 {
-			p.Log.Warn("the publication was dropped, and the slot cannot decode past that; starting a new slot")
-			p.position.End = 0
-		}
+	if !holds {
+		return c.reread(ctx)
 	}
-	if len(repairs) > 0 && time.Now().After(p.nextRepair) {
-		if err := p.repair(ctx, repairs); err != nil {
-			return err
-		}
-		if faults, repairs, err = p.evolve(ctx); err != nil {
-			return err
-		}
-	}
-	if p.catalog.Publication == nil {
-		return errors.New("the publication could not be created")
-	}
-
-	p.byOID = map[uint32]*table{}
-	for i, t := range p.tables {
-		p.judge(t, faults[i], repairs)
-		if t.Problem == "" {
-			p.byOID[t.OID] = t
-			if err := p.findWriters(ctx, t); err != nil {
-				return err
-			}
-		}
-		if err := p.register(ctx, t); err != nil {
-			return err
-		}
-	}
+	c.barrier.forget(c.watch.Snapshot)
 	return nil
 }
 
-// evolve returns what is wrong with each table, and with the publication.
-func (p *producer) evolve(ctx context.Context) (faults []error, repairs []postgres.Repair, err error) {
-	var oids []uint32
-	for _, t := range p.tables {
-		oids = append(oids, t.OID)
+// confirm is refresh, but it repeats a reading that is not confirmed yet.
+func (c *catalog) confirm(ctx context.Context) error {
+	if c.confirmed {
+		return c.refresh(ctx)
 	}
-	if p.catalog, err = postgres.ReadCatalog(ctx, p.conn, p.Config, oids); err != nil {
-		return nil, nil, err
-	}
-	if err := postgres.CheckStandbys(p.catalog.Standbys, p.Config.Name); err != nil {
-		return nil, nil, service.Fatal(err)
-	}
-	var wanted []*postgres.Relation
-	for _, t := range p.tables {
-		r := t.Locate(p.catalog, p.Config, t.rules.Name)
-		if r != nil && r.Name() != t.rules.Name && (t.relation == nil || t.relation.Name() != r.Name()) {
-			p.Log.Warn("table was renamed; following it under its configured name", "table", t.Name, "now", r.Name().String())
-		}
-		t.relation, t.places, t.touched = r, nil, true
-		fault := t.Evolve(t.rules, p.catalog, r, func() event.Version { return p.next(0) })
-		if faults = append(faults, fault); fault == nil {
-			wanted = append(wanted, r)
-		}
-	}
-	return faults, p.catalog.Repairs(p.Config.Name, wanted), nil
+	return c.reread(ctx)
 }
 
-func (p *producer) repair(ctx context.Context, repairs []postgres.Repair) error {
-	for _, r := range repairs {
-		if !r.Allowed {
-			continue
-		}
-		_, err := p.conn.Exec(ctx, r.SQL)
-		switch {
-		case err == nil:
-			p.Log.Info("changed the publication", "sql", r.SQL)
-		case postgres.Code(err) == "":
-			return fmt.Errorf("%s: %w", r.SQL, err)
-		default:
-			p.Log.Warn("could not change the publication; trying again shortly", "sql", r.SQL, "error", err)
-			p.nextRepair = time.Now().Add(repairPause)
-		}
-	}
-	return nil
-}
-
-// judge decides whether a table's changes can be published, given the repairs that are still outstanding.
-func (p *producer) judge(t *table, fault error, repairs []postgres.Repair) {
-	membership := p.catalog.Membership(t.OID)
-	t.passing = false
-	if fault == nil && membership == "" {
-		fault, t.passing = fmt.Errorf("table %s is not in the publication yet; the log says what holds it up", t.Name), true
-	}
-	for _, r := range repairs {
-		if !r.Allowed && (r.Relation == t.OID || r.Relation == 0) && fault != nil {
-			if t.passing {
-				fault, t.passing = fmt.Errorf("table %s is not being published", t.Name), false
-			}
-			fault = fmt.Errorf("%w: %w", fault, r.Refusal(p.catalog.Role))
-		}
-	}
-
-	if fault != nil {
-		if t.Problem != fault.Error() {
-			p.Log.Error("table is held up; the others go on", "table", t.Name, "error", fault)
-		}
-		t.Problem, membership = fault.Error(), ""
-	} else {
-		t.Problem = ""
-	}
-	if membership != t.Membership {
-		// Changes were missed, and rows on their way may have been cut by a column list.
-		t.Membership, t.Floor, t.writersKnown = membership, tracking.Floor{}, false
-		p.reload(t, "its changes were not being published")
-	}
-}
-
-// register gives the table's schema an id, if it has changed.
-func (p *producer) register(ctx context.Context, t *table) (err error) {
-	if t.registered == t.Schema.Revision {
-		return nil
-	}
-	if t.schemaID, err = p.Registry.Register(ctx, &t.Schema); err != nil {
+func (c *catalog) reread(ctx context.Context) error {
+	if err := c.read(ctx); err != nil {
 		return err
 	}
-	if t.registered != 0 {
-		p.Log.Info("columns changed", "table", t.Name, "rebuild", t.Schema.Epoch > event.Epoch(t.registered))
+	if !c.hasPublication(c.cursor.position.Publication) {
+		return errors.New("the publication was dropped or replaced")
 	}
-	t.registered, t.key = t.Schema.Revision, t.Schema.Key()
+	return c.settle(ctx)
+}
+
+func (c *catalog) hasPublication(oid uint32) bool {
+	return c.reading.Publication != nil && c.reading.Publication.OID == oid
+}
+
+// read takes a whole reading, and evolves the tables to it. Until settle has followed, nothing may be published.
+func (c *catalog) read(ctx context.Context) (err error) {
+	var oids []uint32
+	for _, t := range c.tables {
+		oids = append(oids, t.OID)
+	}
+	before := c.watch.Fingerprint
+	if c.reading, err = c.watch.Read(ctx, oids); err != nil {
+		return err
+	}
+	c.confirmed = c.watch.Fingerprint == before
+	c.barrier.forget(c.watch.Snapshot)
+	if err := postgres.CheckStandbys(c.reading.Standbys, c.config.Name); err != nil {
+		return service.Fatal(err)
+	}
+	var wanted []*postgres.Relation
+	for _, t := range c.tables {
+		c.evolve(t)
+		if t.source.fault == nil {
+			wanted = append(wanted, t.source.relation)
+		}
+	}
+	c.amendments = c.reading.Amendments(c.config.Name, wanted)
 	return nil
+}
+
+func (c *catalog) evolve(t *table) {
+	was, r := t.source.relation, t.Locate(c.reading, c.config, t.rules.Name)
+	if r != nil && r.Name() != t.rules.Name && (was == nil || was.Name() != r.Name()) {
+		c.log.Warn("table was renamed; following it under its configured name", "table", t.Name, "now", r.Name().String())
+	}
+	t.source.reading, t.source.relation = c.reading, r
+	t.source.fault = t.Evolve(t.rules, c.reading, r, c.cursor.nextVersion)
+	t.layout.forgetMatch()
+	c.checkpoint.touch(t)
+}
+
+// settle decides which tables can be published after a reading, and makes them ready for it.
+func (c *catalog) settle(ctx context.Context) error {
+	c.byOID, c.floors = map[uint32]*table{}, make([]floor, len(c.tables))
+	var joined []*table
+	for i, t := range c.tables {
+		c.judge(t)
+		c.floors[i] = floor{t.Membership, t.NextFloor()}
+		if t.Problem == "" || c.byOID[t.OID] == nil {
+			c.byOID[t.OID] = t
+		}
+		if t.Problem == "" && !t.source.writersKnown {
+			t.source.writersKnown = true
+			joined = append(joined, t)
+		}
+	}
+	if err := c.barrier.findWriters(ctx, joined); err != nil {
+		return err
+	}
+	meter := newMeter(c.log, "registering schemas")
+	for i, t := range c.tables {
+		if err := c.publisher.register(ctx, t); err != nil {
+			return err
+		}
+		meter.show(i+1, len(c.tables))
+	}
+	return nil
+}
+
+// judge decides whether a table's changes can be published, given the amendments that are still outstanding.
+func (c *catalog) judge(t *table) {
+	fault, membership, passing := t.source.fault, c.reading.Membership(t.OID), false
+	if fault == nil && membership == "" {
+		fault, passing = fmt.Errorf("table %s is not in the publication yet; the log says what holds it up", t.Name), true
+	}
+	for _, a := range c.amendments {
+		if !a.Allowed && (a.Relation == t.OID || a.Relation == 0) && fault != nil {
+			if passing {
+				fault, passing = fmt.Errorf("table %s is not being published", t.Name), false
+			}
+			fault = fmt.Errorf("%w: %w", fault, a.Refusal(c.reading.Role))
+		}
+	}
+
+	problem := ""
+	if fault != nil {
+		problem, membership = fault.Error(), ""
+	}
+	switch {
+	case problem == "" || problem == t.Problem:
+	case passing:
+		c.log.Info("table waits to join the publication", "table", t.Name)
+	default:
+		c.log.Error("table is held up; the others go on", "table", t.Name, "error", fault)
+	}
+	t.Problem, t.source.passing = problem, passing
+	if membership != t.Membership {
+		// Changes were missed, and rows on their way may have been cut by a column list.
+		t.Membership, t.Floor, t.source.writersKnown = membership, tracking.Floor{}, false
+		c.reload(t, "its changes were not being published")
+	}
+}
+
+// raiseFloors is called when the stream has passed the reading that the floors are from.
+func (c *catalog) raiseFloors(floors []floor) {
+	for i, t := range c.tables {
+		f := floors[i].columns
+		same := f.Slots == t.Floor.Slots && slices.Equal(f.Streamed, t.Floor.Streamed) && slices.Equal(f.Generated, t.Floor.Generated)
+		if !same && t.Membership != "" && floors[i].membership == t.Membership {
+			t.Floor = f
+			t.layout.forgetMatch()
+			c.checkpoint.touch(t)
+		}
+	}
+}
+
+// reload schedules a reading of all rows, once the stream has passed the last reading of the catalog.
+func (c *catalog) reload(t *table, why string) {
+	if !t.Load.Wanted || t.Load.Since != 0 {
+		c.log.Info("table will be read again", "table", t.Name, "because", why)
+	}
+	t.Reload(c.now())
+	c.checkpoint.touch(t)
+}
+
+// cover makes sure that a reload of all rows begins after the present change.
+func (c *catalog) cover(t *table, why string) {
+	if !t.reloadAhead() {
+		c.reload(t, why)
+	}
 }

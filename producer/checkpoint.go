@@ -2,67 +2,65 @@ package producer
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
-	"slices"
-	"time"
 
 	"treeline/pkg/control"
+	"treeline/pkg/progress"
+	"treeline/pkg/tracking"
 )
 
-func (p *producer) uncommitted() bool {
-	return p.writer.Age() > 0 || slices.ContainsFunc(p.tables, func(t *table) bool { return len(t.waiting) > 0 }) || p.interimDue()
+// recordWriter adds records to the open Kafka transaction. A nil value deletes the key.
+type recordWriter interface {
+	Write(topic string, partition int32, key, value []byte)
 }
 
-// markAndCommit lets the views show what it commits, unless the stream is within a transaction.
-func (p *producer) markAndCommit(ctx context.Context) error {
-	if p.interimDue() {
-		if err := p.markInterim(ctx); err != nil {
-			return err
-		}
-	}
-	return p.commit(ctx)
+// checkpoint writes the records of the checkpoint topic. They commit together with the events.
+type checkpoint struct {
+	writer recordWriter
+	topic  string
+	// touched holds the tables whose state may differ from saved, which is what the topic holds, as JSON.
+	touched tableSet
+	saved   map[string][]byte
+	// failure is the first record that could not be encoded. It keeps the transaction from committing.
+	failure error
 }
 
-// commit makes the events and the checkpoint durable together, and only then lets the slot advance.
-func (p *producer) commit(ctx context.Context) error {
-	p.lastCommit = time.Now()
-	if err := p.completeAll(ctx); err != nil { // the position counts the waiting rows as sent
-		return err
-	}
-	if err := p.sendWitness(ctx); err != nil {
-		return err
-	}
-	for _, t := range p.tables {
-		if t.touched {
-			if err := p.save(t); err != nil {
-				return err
-			}
-		}
-	}
-	key, value, err := control.PositionRecord(&p.position)
-	if err != nil {
-		return err
-	}
-	p.writer.Write(p.Config.CheckpointTopic(), 0, key, value)
-	if _, err := p.writer.Commit(); err != nil {
-		return err
-	}
-	if p.stream != nil && !p.meeting {
-		p.stream.confirm(p.position.End)
-	}
-	return nil
+func newCheckpoint(writer recordWriter, topic string) *checkpoint {
+	return &checkpoint{writer: writer, topic: topic, saved: map[string][]byte{}}
 }
 
-func (p *producer) save(t *table) error {
-	text, err := json.Marshal(t.Table) // a fraction of the record's cost, and most readings of the catalog change nothing
-	if t.touched = false; err != nil || bytes.Equal(text, t.saved) {
-		return err
+func (c *checkpoint) touch(t *table) { c.touched.add(t) }
+
+// finish writes the touched tables and the position, as the last records of a transaction.
+func (c *checkpoint) finish(position *control.Position) error {
+	for _, t := range c.touched.take() {
+		c.saveTable(t.Table)
 	}
-	key, value, err := control.TableRecord(t.Table)
+	c.write(control.PositionRecord(position))
+	return c.failure
+}
+
+func (c *checkpoint) saveTable(t *tracking.Table) {
+	text, err := json.Marshal(t) // a fraction of the record's cost, and a reading of the catalog changes few tables
+	if err == nil && bytes.Equal(text, c.saved[t.Name]) {
+		return
+	}
+	c.saved[t.Name] = text
+	c.write(control.TableRecord(t))
+}
+
+func (c *checkpoint) saveRest(topic string, r progress.Rest) { c.write(control.RestRecord(topic, &r)) }
+
+func (c *checkpoint) withdrawRest(topic string) { c.write(control.RestRecord(topic, nil)) }
+
+func (c *checkpoint) saveHeartbeat(h progress.Heartbeat) { c.write(control.HeartbeatRecord(h)) }
+
+func (c *checkpoint) savePage(page *control.ParkedPage) { c.write(control.ParkedRecord(page)) }
+
+func (c *checkpoint) write(key, value []byte, err error) {
 	if err == nil {
-		p.writer.Write(p.Config.CheckpointTopic(), 0, key, value)
+		c.writer.Write(c.topic, 0, key, value)
+	} else if c.failure == nil {
+		c.failure = err
 	}
-	t.saved = text
-	return err
 }

@@ -13,9 +13,9 @@ import (
 )
 
 // lead waits until no other producer works. The lock lasts as long as the replication connection, as the hold on the slot does.
-func (p *producer) lead(ctx context.Context, replication *pgconn.PgConn) error {
+func (s Service) lead(ctx context.Context, replication *pgconn.PgConn) error {
 	for tries := 0; ; tries++ {
-		results, err := replication.Exec(ctx, "SELECT pg_try_advisory_lock("+postgres.ProducerLock(p.Config.Name)+")").ReadAll()
+		results, err := replication.Exec(ctx, "SELECT pg_try_advisory_lock("+postgres.ProducerLock(s.Config.Name)+")").ReadAll()
 		if err != nil {
 			return fmt.Errorf("take the producer's lock: %w", err)
 		}
@@ -23,13 +23,13 @@ func (p *producer) lead(ctx context.Context, replication *pgconn.PgConn) error {
 			return nil
 		}
 		if tries == 2 {
-			p.Log.Info("another producer is at work; standing by")
+			s.Log.Info("another producer is at work; standing by")
 			// If we hung and were replaced, the error that told us so still stands as the producer's.
-			if err := p.Board.Report(ctx, wholeStage, control.Report{}); err != nil {
+			if err := s.Board.Report(ctx, wholeStage, control.Report{}); err != nil {
 				return err
 			}
 		}
-		if err := service.Sleep(ctx, markInterval/2); err != nil {
+		if err := service.Sleep(ctx, tickInterval/2); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
@@ -18,102 +21,139 @@ import (
 	"treeline/pkg/tracking"
 )
 
-// open takes over from the last producer and starts the stream. Nothing is created in PostgreSQL until the tables pass.
-func (p *producer) open(ctx context.Context) (err error) {
-	name := p.Config.Name
-	if p.conn, err = postgres.Connect(ctx, p.Config); err != nil {
-		return err
+// startup makes a producer from what is durable. It owns the run's connections.
+type startup struct {
+	Service
+	group  *errgroup.Group
+	conn   *pgx.Conn
+	reader *reader
+	writer *kafka.Writer
+	stream *stream
+
+	cursor      *cursor
+	stored      *control.Checkpoint
+	stateTopics []kafka.Topic
+}
+
+func (s *startup) close() {
+	if s.stream != nil {
+		s.stream.close()
 	}
-	server, err := postgres.ReadServer(ctx, p.conn, name)
+	if s.conn != nil {
+		postgres.Close(s.conn)
+	}
+	if s.writer != nil {
+		s.writer.Close()
+	}
+	s.reader.close()
+}
+
+// open takes over from the last producer and starts the stream. Nothing is created in PostgreSQL until the tables pass.
+func (s *startup) open(ctx context.Context) (p *producer, err error) {
+	name := s.Config.Name
+	if s.conn, err = postgres.Connect(ctx, s.Config); err != nil {
+		return nil, err
+	}
+	server, err := postgres.ReadServer(ctx, s.conn, name)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if faults := server.ProducerFaults(name); faults != nil {
-		return service.Fatal(errors.Join(faults...))
+		return nil, service.Fatal(errors.Join(faults...))
 	}
-	replication, err := postgres.ConnectReplication(ctx, p.Config)
+	replication, err := postgres.ConnectReplication(ctx, s.Config)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer postgres.Close(replication) // does nothing once the stream has taken it over
-	if err := p.lead(ctx, replication); err != nil {
-		return err
+	if err := s.lead(ctx, replication); err != nil {
+		return nil, err
 	}
 
 	stop := keepAlive(ctx, replication)
-	server, err = p.prepare(ctx)
+	p, server, err = s.prepare(ctx)
 	if err := cmp.Or(stop(), err); err != nil {
-		return err
+		return nil, err
 	}
-	if p.position.End == 0 {
-		if err := p.newSlot(ctx, replication, server); err != nil {
-			return err
+	position := &s.cursor.position
+	if position.End == 0 {
+		if err := s.newSlot(ctx, p, replication, server); err != nil {
+			return nil, err
 		}
 	} else {
-		p.meeting = p.position.Commit != 0 && server.Slot.Confirmed <= p.position.Commit
+		s.cursor.meeting = position.Commit != 0 && server.Slot.Confirmed <= position.Commit
 		if server.HasFailoverSlots() && !server.Slot.Failover {
 			if err := replication.Exec(ctx, "ALTER_REPLICATION_SLOT "+config.Quote(name)+" (FAILOVER true)").Close(); err != nil {
-				return fmt.Errorf("turn on failover for replication slot %s: %w", name, err)
+				return nil, fmt.Errorf("turn on failover for replication slot %s: %w", name, err)
 			}
 		}
 	}
-	p.Log.Info("streaming", "slot", name, "after", p.position.End.String(), "tables", len(p.tables))
-	p.stream, err = startStream(ctx, replication, name)
+	s.Log.Info("streaming", "slot", name, "after", position.End.String(), "tables", len(s.Config.Tables))
+	s.stream, err = startStream(ctx, replication, name)
+	p.stream = s.stream
+	return p, err
+}
+
+// prepare takes over the checkpoint and the tables, and also returns the server as it is by then.
+func (s *startup) prepare(ctx context.Context) (*producer, *postgres.Server, error) {
+	if err := s.checkIdentity(ctx); err != nil {
+		return nil, nil, err
+	}
+	written := append(s.topicNames(), s.Config.CheckpointTopic(), s.Config.DeadLetterTopic(), s.Config.SchemaTopic(), s.Config.ControlTopic())
+	if err := s.Kafka.Mend(ctx, s.Log, written...); err != nil {
+		return nil, nil, err
+	}
+	if err := s.takeOver(ctx); err != nil {
+		return nil, nil, err
+	}
+	server, err := postgres.ReadServer(ctx, s.conn, s.Config.Name) // the slot may have moved while we stood by
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := s.checkContinuity(ctx, server); err != nil {
+		return nil, nil, err
+	}
+	if err := s.checkTables(ctx); err != nil {
+		return nil, nil, err
+	}
+	p := s.assemble(s.makeTables())
+	if err := s.openTables(ctx, p); err != nil {
+		return nil, nil, err
+	}
+	if err := s.openCatalog(ctx, p); err != nil {
+		return nil, nil, err
+	}
+	return p, server, s.restore(ctx, p)
+}
+
+func (s *startup) takeOver(ctx context.Context) error {
+	topics, err := s.Kafka.Ensure(ctx, kafka.State, s.Config.CheckpointTopic(), s.Config.DeadLetterTopic())
+	if err != nil {
+		return err
+	}
+	if s.stateTopics, err = s.Registry.Topics(ctx); err != nil {
+		return err
+	}
+	s.stateTopics = slices.AppendSeq(s.stateTopics, maps.Values(topics))
+	// Fence first: the previous producer could still commit after we had read the checkpoint.
+	written := append(s.topicNames(), s.Config.CheckpointTopic(), s.Config.DeadLetterTopic())
+	if s.writer, err = s.Kafka.NewWriter(ctx, s.Log, s.Config.Name+".producer", written...); err != nil {
+		return err
+	}
+	s.stored, err = control.FetchCheckpoint(ctx, s.Config, s.Kafka)
 	return err
 }
 
-// prepare takes over the checkpoint and the tables, and returns the server as it is by then.
-func (p *producer) prepare(ctx context.Context) (*postgres.Server, error) {
-	if err := p.checkIdentity(ctx); err != nil {
-		return nil, err
-	}
-	written := append(p.topicNames(), p.Config.CheckpointTopic(), p.Config.DeadLetterTopic(), p.Config.SchemaTopic(), p.Config.ControlTopic())
-	if err := p.Kafka.Mend(ctx, p.Log, written...); err != nil {
-		return nil, err
-	}
-	checkpoint, err := p.takeOver(ctx)
-	if err != nil {
-		return nil, err
-	}
-	server, err := postgres.ReadServer(ctx, p.conn, p.Config.Name) // the slot may have moved while we stood by
-	if err != nil {
-		return nil, err
-	}
-	if err := p.checkContinuity(ctx, server, checkpoint); err != nil {
-		return nil, err
-	}
-	if err := p.checkTables(ctx, checkpoint); err != nil {
-		return nil, err
-	}
-	return server, p.openTables(ctx, checkpoint)
-}
-
-func (p *producer) takeOver(ctx context.Context) (_ *control.Checkpoint, err error) {
-	topics, err := p.Kafka.Ensure(ctx, kafka.State, p.Config.CheckpointTopic(), p.Config.DeadLetterTopic())
-	if err != nil {
-		return nil, err
-	}
-	if p.topics, err = p.Registry.Topics(ctx); err != nil {
-		return nil, err
-	}
-	p.topics = slices.AppendSeq(p.topics, maps.Values(topics))
-	// Fence first: the previous producer could still commit after we had read the checkpoint.
-	if p.writer, err = p.Kafka.NewWriter(ctx, p.Log, p.Config.Name+".producer", append(p.topicNames(), p.Config.CheckpointTopic(), p.Config.DeadLetterTopic())...); err != nil {
-		return nil, err
-	}
-	return control.FetchCheckpoint(ctx, p.Config, p.Kafka)
-}
-
 // checkTables refuses to start with a table that has never worked. One that has broken since does not hold up the others.
-func (p *producer) checkTables(ctx context.Context, checkpoint *control.Checkpoint) error {
-	faults, err := preflight.Tables(ctx, p.conn, p.Config, checkpoint.Tables)
+func (s *startup) checkTables(ctx context.Context) error {
+	faults, err := preflight.Tables(ctx, s.conn, s.Config, s.stored.Tables)
 	if err != nil {
 		return err
 	}
 	var fatal []error
 	for _, f := range faults {
 		if f.Established {
-			p.Log.Warn("starting despite a fault", "error", f.Err)
+			s.Log.Warn("starting despite a fault", "error", f.Err)
 		} else {
 			fatal = append(fatal, f.Err)
 		}
@@ -121,59 +161,179 @@ func (p *producer) checkTables(ctx context.Context, checkpoint *control.Checkpoi
 	return service.Fatal(errors.Join(fatal...))
 }
 
-func (p *producer) topicNames() []string {
+func (s *startup) topicNames() []string {
 	var names []string
-	for _, t := range p.Config.Tables {
-		names = append(names, p.Config.TableTopic(t.Name))
+	for _, t := range s.Config.Tables {
+		names = append(names, s.Config.TableTopic(t.Name))
 	}
 	return names
 }
 
-// openTables joins the configured tables with their state and their topics, and reads the catalog.
-func (p *producer) openTables(ctx context.Context, checkpoint *control.Checkpoint) error {
-	topics, err := p.Kafka.Ensure(ctx, kafka.Data, p.topicNames()...)
+// topicBatch is how many topics one request may create.
+const topicBatch = 100
+
+// ensureTopics creates those of the tables' topics that are missing, and returns them all.
+func (s *startup) ensureTopics(ctx context.Context) (map[string]kafka.Topic, error) {
+	all, meter := map[string]kafka.Topic{}, newMeter(s.Log, "creating topics")
+	for names := range slices.Chunk(s.topicNames(), topicBatch) {
+		topics, err := s.Kafka.Ensure(ctx, kafka.Data, names...)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(all, topics)
+		meter.show(len(all), len(s.Config.Tables))
+	}
+	return all, nil
+}
+
+// makeTables joins the configured tables with their stored state.
+func (s *startup) makeTables() (tables []*table) {
+	targets := s.Config.Targets()
+	for i, rules := range s.Config.Tables {
+		name := rules.Name.String()
+		state := s.stored.Tables[name]
+		if state == nil {
+			state = &tracking.Table{Name: name, Schema: event.Schema{Format: event.Format, Topic: s.Config.TableTopic(rules.Name)}}
+		}
+		tables = append(tables, &table{Table: state, index: i, rules: rules, role: roleOf(s.Config, targets, rules.Name)})
+	}
+	return tables
+}
+
+// assemble wires the parts together. Each uses only those that are made before it.
+func (s *startup) assemble(tables []*table) *producer {
+	c := s.Config
+	p := &producer{Service: s.Service, conn: s.conn, writer: s.writer, stateTopics: s.stateTopics, cursor: s.cursor}
+	p.probes = newProbes(&p.cursor.position)
+	p.checkpoint = newCheckpoint(s.writer, c.CheckpointTopic())
+	p.topics = &topics{writer: s.writer, checkpoint: p.checkpoint}
+	p.publisher = &publisher{
+		log: s.Log, registry: s.Registry, maxRowBytes: c.MaxRowBytes, cursor: p.cursor, checkpoint: p.checkpoint, topics: p.topics,
+		deadLetters: &deadLetters{
+			log: s.Log, writer: s.writer, topic: c.DeadLetterTopic(), cursor: p.cursor, checkpoint: p.checkpoint, rows: map[string]map[string]bool{},
+		},
+	}
+	p.barrier = &barrier{conn: s.conn, writers: map[*table][]postgres.OpenTransaction{}}
+	p.catalog = &catalog{
+		config: c, log: s.Log, cursor: p.cursor, checkpoint: p.checkpoint, barrier: p.barrier, publisher: p.publisher,
+		watch: postgres.NewWatch(s.conn, c), tables: tables,
+	}
+	p.publication = &publication{config: c, log: s.Log, group: s.group}
+	p.layouts = &layouts{cursor: p.cursor, catalog: p.catalog, barrier: p.barrier, checkpoint: p.checkpoint, byRelation: map[uint32]layout{}}
+	p.parking = &parking{catalog: p.catalog, checkpoint: p.checkpoint, barrier: p.barrier, reader: s.reader, publisher: p.publisher}
+	p.lookups = &lookups{cursor: p.cursor, catalog: p.catalog, barrier: p.barrier, reader: s.reader, publisher: p.publisher, parking: p.parking}
+	p.changes = &changes{catalog: p.catalog, layouts: p.layouts, lookups: p.lookups, publisher: p.publisher}
+	p.loads = &loads{
+		log: s.Log, rate: c.Snapshot.RowsPerSecond, conn: s.conn, tables: tables,
+		catalog: p.catalog, checkpoint: p.checkpoint, barrier: p.barrier, reader: s.reader, publisher: p.publisher,
+	}
+	p.purges = &purges{
+		config: c, log: s.Log, kafka: s.Kafka, group: s.group, tables: tables,
+		catalog: p.catalog, checkpoint: p.checkpoint, barrier: p.barrier, reader: s.reader, publisher: p.publisher,
+	}
+	p.repairs = &repairs{
+		log: s.Log, board: s.Board, tables: tables, cursor: p.cursor, barrier: p.barrier, reader: s.reader, publisher: p.publisher, commit: p.commit,
+	}
+	p.marks = &marks{
+		cursor: p.cursor, probes: p.probes, catalog: p.catalog, lookups: p.lookups, topics: p.topics,
+		hasRules: slices.ContainsFunc(c.Views, func(v config.View) bool { return v.Rules() != nil }),
+	}
+	p.reports = &reports{board: s.Board, tables: tables, loads: p.loads, parking: p.parking, purges: p.purges}
+	return p
+}
+
+// openTables gives the tables their topics. It takes the tables, and the rests that are kept, out of s.stored.
+func (s *startup) openTables(ctx context.Context, p *producer) error {
+	topics, err := s.ensureTopics(ctx)
 	if err != nil {
 		return err
 	}
-	if err := p.Kafka.AdmitLargeRows(ctx, p.topicNames()...); err != nil {
+	if err := s.Kafka.AdmitLargeRows(ctx, s.topicNames()...); err != nil {
 		return err
 	}
-	now, err := postgres.Now(ctx, p.conn)
+	now, err := postgres.Now(ctx, s.conn)
 	if err != nil {
 		return err
 	}
-	if p.position.End == 0 {
-		p.next(now) // above all that an earlier slot or checkpoint gave
+	if s.cursor.position.End == 0 {
+		s.cursor.versionAt(now) // above all that an earlier slot or checkpoint gave
 	}
 
-	for _, rules := range p.Config.Tables {
-		name, topic := rules.Name.String(), topics[p.Config.TableTopic(rules.Name)]
-		t := &table{Table: checkpoint.Tables[name], rules: rules, deadLetters: map[string]struct{}{}}
-		if t.Table == nil {
-			t.Table = &tracking.Table{Name: name, Schema: event.Schema{Format: event.Format, Topic: topic.Name}}
-		} else if t.TopicID != topic.ID || t.Schema.Partitions != topic.Partitions {
+	for _, t := range p.catalog.tables {
+		topic := topics[s.Config.TableTopic(t.rules.Name)]
+		p.publisher.add(t)
+		if p.topics.add(t, topic, s.stored.Rests[topic.Name]) {
+			delete(s.stored.Rests, topic.Name)
+		}
+		if s.stored.Tables[t.Name] != nil && (t.TopicID != topic.ID || t.Schema.Partitions != topic.Partitions) {
 			t.TopicLost = t.TopicID != "" && (t.TopicLost || t.TopicID != topic.ID)
 			if t.TopicLost {
-				p.Log.Error("table is held up; the others go on", "table", name, "error", t.topicGap(0))
+				s.Log.Error("table is held up; the others go on", "table", t.Name, "error", t.topicGap(0))
 			}
-			t.Schema.Epoch = event.Epoch(p.next(0))
+			t.Schema.Epoch = event.Epoch(s.cursor.nextVersion())
 			t.Schema.Revision = event.Revision(t.Schema.Epoch)
 			t.Reload(now)
 		}
 		t.TopicID, t.Schema.Partitions = topic.ID, topic.Partitions
-		p.tables, p.topics = append(p.tables, t), append(p.topics, topic)
-		delete(checkpoint.Tables, name)
+		delete(s.stored.Tables, t.Name)
 	}
-	for _, t := range checkpoint.Tables { // these have left the configuration, and start a new epoch if they return
-		if t.TopicID != "" {
-			t.TopicID = ""
-			if err := p.save(&table{Table: t}); err != nil {
-				return err
-			}
-		}
-	}
-	if err := p.readDeadLetters(ctx); err != nil {
+	return nil
+}
+
+// openCatalog reads the catalog, and brings the tables and the publication in line with it.
+func (s *startup) openCatalog(ctx context.Context, p *producer) error {
+	if err := p.catalog.read(ctx); err != nil {
 		return err
 	}
-	return p.refresh(ctx)
+	if position := &s.cursor.position; position.End != 0 && !p.catalog.hasPublication(position.Publication) {
+		s.Log.Warn("the publication was dropped, and the slot cannot decode past that; starting a new slot")
+		position.End = 0
+	}
+	if statements := allowed(p.catalog.amendments); statements != nil {
+		worked, err := p.publication.amend(ctx, statements)
+		if err != nil {
+			return err
+		}
+		p.publication.finish(worked)
+		if err := p.catalog.read(ctx); err != nil {
+			return err
+		}
+	}
+	if p.catalog.reading.Publication == nil {
+		return errors.New("the publication could not be created")
+	}
+	return p.catalog.settle(ctx)
+}
+
+// restore hands the remaining stored state to its parts, and withdraws what no table has claimed.
+func (s *startup) restore(ctx context.Context, p *producer) error {
+	records := s.Kafka.Map(s.Config.DeadLetterTopic())
+	defer records.Close()
+	letters, err := control.ReadDeadLetters(ctx, records)
+	if err != nil {
+		return err
+	}
+	for _, d := range letters {
+		p.publisher.deadLetters.remember(d.Table, d.Row)
+	}
+	byName := map[string]*table{}
+	for _, t := range p.catalog.tables {
+		byName[t.Name] = t
+	}
+	for _, page := range s.stored.Parked {
+		p.parking.restore(byName[page.Table], page)
+	}
+	p.loads.listRunning()
+
+	for _, t := range s.stored.Tables { // these have left the configuration, and start a new epoch if they return
+		if t.TopicID != "" {
+			t.TopicID = ""
+			p.checkpoint.saveTable(t)
+		}
+	}
+	for topic := range s.stored.Rests {
+		p.checkpoint.withdrawRest(topic)
+	}
+	s.stored = nil
+	return nil
 }

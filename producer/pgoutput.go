@@ -44,6 +44,8 @@ type message struct {
 	prefix, content []byte
 }
 
+func (m *message) isUpdate() bool { return m.kind == pglogrepl.MessageTypeUpdate }
+
 var errMalformed = errors.New("PostgreSQL sent a malformed replication message")
 
 // decode does the work of pglogrepl.Parse, which allocates for every value and panics on a message that is cut off.

@@ -8,185 +8,311 @@ package producer
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
-	"golang.org/x/sync/errgroup"
 
-	"treeline/pkg/control"
-	"treeline/pkg/event"
 	"treeline/pkg/kafka"
-	"treeline/pkg/postgres"
-	"treeline/pkg/service"
-	"treeline/pkg/stage"
 )
 
-// Service is the producer.
-type Service stage.Env
-
-var wholeStage = control.Subject{Stage: control.Producer}
-
-// Run publishes until ctx ends, or until a fault that only an operator can mend.
-func (s Service) Run(ctx context.Context) error {
-	return service.Retry(ctx, s.Log, s.Board.Reporting(wholeStage, s.run))
-}
-
-// producer is the state of one run.
+// producer is the ordering goroutine of one run. It decides only what happens when; the state is in its parts.
 type producer struct {
 	Service
 	conn   *pgx.Conn
-	reader reader
-	stream *stream
 	writer *kafka.Writer
+	stream *stream
+	// stateTopics are those that the run writes to besides the tables' own.
+	stateTopics []kafka.Topic
 
-	position control.Position
-	topics   []kafka.Topic // all that the run writes to
-	tables   []*table
-	byOID    map[uint32]*table
-	catalog  *postgres.Catalog
+	cursor      *cursor
+	checkpoint  *checkpoint
+	topics      *topics
+	publisher   *publisher
+	barrier     *barrier
+	catalog     *catalog
+	publication *publication
+	layouts     *layouts
+	changes     *changes
+	lookups     *lookups
+	parking     *parking
+	loads       *loads
+	purges      *purges
+	repairs     *repairs
+	probes      *probes
+	marks       *marks
+	reports     *reports
 
-	transaction
-	marks
-	witness witness
-	scratch
-	// unseen lists decoded transactions that other connections may not see yet.
-	unseen []uint32
-	// waitingBytes is the size of all tables' waiting rows.
-	waitingBytes int
-
-	nextRepair, nextChunk, lastCommit time.Time
+	message message // reused
+	// nextRead is when a busy stream next gives way to reads of rows.
+	nextTick, nextRead, lastCommit time.Time
 }
 
-// A Kafka transaction commits after minCommit if the stream is idle, and after maxCommit if not. This sets
-// the pace of the whole pipeline: the later stages pass each commit on at once, and it becomes one part in ClickHouse.
-const (
-	minCommit = 200 * time.Millisecond
-	maxCommit = 250 * time.Millisecond
-	// backlogCommit is for changes that are seconds old anyway. A commit costs the brokers work in each partition.
-	backlogCommit = time.Second
-)
-
-func (s Service) run(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	p := &producer{Service: s, reader: reader{config: s.Config}}
-	p.layouts = map[uint32][]*pglogrepl.RelationMessageColumn{}
-	defer p.close()
-	group.Go(func() error {
-		if err := p.open(ctx); err != nil {
-			return err
-		}
-		p.witness.inherited = p.position.Witness != ""
-		targets := s.Config.Targets()
-		for _, t := range p.tables {
-			t.role = roleOf(s.Config, targets, t.rules.Name)
-		}
-		group.Go(func() error { return p.stream.run(ctx) })
-		group.Go(func() error { return s.watchServer(ctx) })
-		return p.loop(ctx)
-	})
-	return group.Wait()
-}
-
-func (p *producer) close() {
-	if p.stream != nil {
-		p.stream.close()
-	}
-	if p.conn != nil {
-		postgres.Close(p.conn)
-	}
-	if p.writer != nil {
-		p.writer.Close()
-	}
-	p.reader.close()
-}
-
-// watchServer ends the run when PostgreSQL shuts down, even while Kafka blocks the
-// loop. A shutdown waits for the stream until all is confirmed or the connection is gone.
-func (s Service) watchServer(ctx context.Context) error {
-	conn, err := postgres.Connect(ctx, s.Config)
-	if err != nil {
-		return err
-	}
-	defer postgres.Close(conn)
-	for err == nil {
-		if err = service.Sleep(ctx, time.Second); err == nil {
-			patient, cancel := context.WithTimeout(ctx, time.Minute)
-			err = conn.Ping(patient)
-			cancel()
-		}
-	}
-	return fmt.Errorf("lost the connection to PostgreSQL: %w", err)
-}
+const tickInterval = time.Second
 
 func (p *producer) loop(ctx context.Context) error {
 	idle := time.NewTimer(0)
 	defer idle.Stop()
 	for {
-		var err error
 		select {
 		case b := <-p.stream.batches:
-			err = p.apply(ctx, b)
+			if err := p.apply(ctx, b); err != nil {
+				return p.recordLoss(ctx, err)
+			}
+		case worked := <-p.publication.ended:
+			p.publication.finish(worked)
+			p.nextTick = time.Time{}
 		case <-idle.C:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		if gap, ok := errors.AsType[gapError](err); ok {
-			p.position.Gap = string(gap)
-			err = errors.Join(err, p.commit(ctx))
-		} else if errors.Is(err, errPublicationGone) {
-			p.position.Publication = 0
-			err = errors.Join(err, p.commit(ctx))
-		}
+		pause, err := p.attend(ctx)
 		if err != nil {
 			return err
 		}
-
-		if time.Now().After(p.nextTick) {
-			if err := p.tick(ctx); err != nil {
-				return err
-			}
-		}
-		loaded := false
-		if !p.inTransaction && len(p.stream.batches) == 0 {
-			if loaded, err = p.loadChunk(ctx); err != nil {
-				return err
-			}
-		}
-		if p.commitDue(loaded) {
-			if err := p.markAndCommit(ctx); err != nil {
-				return err
-			}
-		}
-		switch {
-		case loaded:
-			idle.Reset(0)
-		case p.uncommitted() || slices.ContainsFunc(p.tables, func(t *table) bool { return t.Load.Since != 0 }):
-			idle.Reset(max(time.Until(p.lastCommit.Add(minCommit)), minCommit/8))
-		default:
-			idle.Reset(time.Until(p.nextTick))
-		}
+		idle.Reset(pause)
 	}
 }
 
-func (p *producer) commitPace() (least, most time.Duration) {
-	if p.catalog.Now-p.position.CommitTime > event.Time(2*backlogCommit.Microseconds()) {
-		return backlogCommit, backlogCommit
+// recordLoss stores what the next run has to know of an error that has ended the stream for good. It returns that error.
+func (p *producer) recordLoss(ctx context.Context, err error) error {
+	if gap, ok := errors.AsType[gapError](err); ok {
+		p.cursor.position.Gap = string(gap)
+	} else if errors.Is(err, errPublicationGone) {
+		p.cursor.position.Publication = 0
+	} else {
+		return err
 	}
-	return minCommit, maxCommit
+	return errors.Join(err, p.commit(ctx))
 }
 
-func (p *producer) commitDue(loading bool) bool {
-	least, most := p.commitPace()
-	busy := loading || p.inTransaction || len(p.stream.batches) > 0
-	return p.writer.Age() > most || !busy && p.uncommitted() && time.Since(p.lastCommit) > least
+// attend does what is due between two batches of the stream, and returns how long the loop may then be idle.
+func (p *producer) attend(ctx context.Context) (pause time.Duration, err error) {
+	if time.Now().After(p.nextTick) {
+		if err := p.tick(ctx); err != nil {
+			return 0, err
+		}
+	}
+	read := false
+	if len(p.stream.batches) == 0 {
+		if read, err = p.readRows(ctx); err != nil {
+			return 0, err
+		}
+	}
+	pace := p.pace()
+	busy := read || p.cursor.inTransaction || len(p.stream.batches) > 0
+	if p.writer.Age() > pace.most || !busy && p.uncommitted() && time.Since(p.lastCommit) > pace.least {
+		if err := p.markAndCommit(ctx); err != nil {
+			return 0, err
+		}
+	}
+	switch {
+	case read:
+		return 0, nil
+	case p.uncommitted() || p.loads.active() || p.parking.active() || p.purges.active():
+		return max(time.Until(p.lastCommit.Add(minCommit)), minCommit/8), nil
+	}
+	return time.Until(p.nextTick), nil
 }
 
-// next returns a version for something that happened at the given source time, or at no particular time if that is 0.
-func (p *producer) next(cause event.Time) event.Version {
-	p.position.Version = p.position.Version.Next(event.Version(cause))
-	return p.position.Version
+func (p *producer) apply(ctx context.Context, b batch) error {
+	for rest := b.messages; len(rest) > 0; {
+		end := 4 + int(binary.BigEndian.Uint32(rest))
+		if err := p.message.decode(rest[4:end]); err != nil {
+			return err
+		}
+		if err := p.handle(ctx, &p.message); err != nil {
+			return err
+		}
+		rest = rest[end:]
+	}
+	return b.err
+}
+
+func (p *producer) handle(ctx context.Context, m *message) error {
+	switch m.kind {
+	case pglogrepl.MessageTypeBegin:
+		p.barrier.decoded(m.xid)
+		return p.cursor.begin(m)
+	case pglogrepl.MessageTypeCommit:
+		p.cursor.end(m)
+		return p.afterTransaction(ctx)
+	case pglogrepl.MessageTypeRelation:
+		p.layouts.describe(m)
+	case pglogrepl.MessageTypeMessage:
+		if string(m.prefix) == p.Config.Name {
+			p.probes.receive(string(m.content))
+		}
+	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
+		p.layouts.endDescription()
+		if p.cursor.admit() {
+			return p.changes.applyRow(ctx, m)
+		}
+	case pglogrepl.MessageTypeTruncate:
+		p.layouts.endDescription()
+		if p.cursor.admit() {
+			return p.changes.applyTruncate(ctx, m)
+		}
+	}
+	return nil
+}
+
+// afterTransaction does what has to lie between source transactions. A busy stream is seldom there when the loop looks.
+func (p *producer) afterTransaction(ctx context.Context) error {
+	if !p.cursor.between() {
+		return nil
+	}
+	if pr, lostCommits := p.probes.pass(); pr != nil {
+		return p.passProbe(ctx, pr, lostCommits)
+	}
+	if most := p.pace().most; time.Since(p.marks.last) > most && p.writer.Age() > most/2 && p.marks.interimDue() {
+		return p.markAndCommit(ctx)
+	}
+	if time.Now().After(p.nextRead) {
+		_, err := p.readRows(ctx)
+		return err
+	}
+	return nil
+}
+
+// readRows gives the parked rows, the purges and the loads a turn, and reports whether any of them was due one.
+func (p *producer) readRows(ctx context.Context) (read bool, err error) {
+	if !p.cursor.between() {
+		return false, nil
+	}
+	started := time.Now()
+	p.nextRead = started.Add(minCommit / 4)
+	if p.parking.next() == nil && !p.purges.due() && p.loads.next() == nil {
+		return false, nil
+	}
+	if err := p.lookups.completeAll(ctx); err != nil { // older events must get the older versions
+		return false, err
+	}
+	if err := p.parking.resume(ctx); err != nil {
+		return false, err
+	}
+	if err := p.purges.step(ctx); err != nil {
+		return false, err
+	}
+	finished, err := p.loads.step(ctx)
+	if finished {
+		p.nextTick = time.Time{} // someone is likely waiting for the next mark
+	}
+	p.nextRead = time.Now().Add(max(time.Since(started), minCommit/4)) // a busy stream gets as much time
+	return true, err
+}
+
+// tick looks for changes that make no event, and sends a probe.
+func (p *producer) tick(ctx context.Context) error {
+	if err := p.Kafka.Unchanged(ctx, append(p.topics.toCheck(), p.stateTopics...)...); err != nil {
+		return err
+	}
+	if err := p.catalog.confirm(ctx); err != nil {
+		return err
+	}
+	if err := p.purges.learnConditions(ctx); err != nil {
+		return err
+	}
+	p.publication.start(ctx, p.catalog.amendments)
+	p.nextTick = time.Now().Add(tickInterval)
+	message := p.probes.nextProbe(p.catalog.now(), p.catalog.floors)
+	if message == "" {
+		return nil
+	}
+	p.loads.pause(p.catalog.now())
+	return p.emit(ctx, message)
+}
+
+// emit sends a probe or a witness through the WAL.
+func (p *producer) emit(ctx context.Context, message string) error {
+	const sql = "SELECT pg_current_xact_id()::xid FROM pg_logical_emit_message(true, $1::text, $2::text)"
+	var xid uint32
+	if err := p.conn.QueryRow(ctx, sql, p.Config.Name, message).Scan(&xid); err != nil {
+		return fmt.Errorf("send a mark through the WAL: %w", err)
+	}
+	p.catalog.watch.Ignore(xid)
+	return nil
+}
+
+// passProbe acts on a probe or a witness that has come back.
+func (p *producer) passProbe(ctx context.Context, pr *probe, lostCommits bool) error {
+	if lostCommits {
+		for _, t := range p.catalog.tables {
+			p.catalog.reload(t, "PostgreSQL has lost commits that rows read from it may have shown")
+		}
+	}
+	p.publisher.pass(pr.passed)
+	if pr.floors == nil {
+		return nil
+	}
+	// Requests are taken up only here, where the stream is known to work. At a gap they must still stand.
+	requests, _, err := p.Board.Glance(ctx)
+	if err != nil {
+		return err
+	}
+	if err := p.lookups.completeAll(ctx); err != nil {
+		return err
+	}
+	p.catalog.raiseFloors(pr.floors)
+	p.cursor.position.AsOf = pr.asOf
+	at := p.marks.nextMoment()
+	if err := p.loads.pass(ctx, pr.asOf, at.version, requests); err != nil {
+		return err
+	}
+	p.marks.markProbe(at)
+	if err := p.commit(ctx); err != nil {
+		return err
+	}
+	p.purges.start(ctx, pr.passed)
+	if err := p.repairs.carryOut(ctx); err != nil {
+		return err
+	}
+	return p.reports.post(ctx, pr.asOf)
+}
+
+func (p *producer) pace() pace {
+	lag := time.Duration(p.catalog.now()-p.cursor.position.CommitTime) * time.Microsecond
+	return paceFor(lag, len(p.topics.uncommitted.members)*int(p.Config.Kafka.Partitions))
+}
+
+func (p *producer) uncommitted() bool {
+	return p.writer.Age() > 0 || p.lookups.pending() || p.marks.interimDue()
+}
+
+// markAndCommit lets the views show what it commits, unless the stream is within a transaction.
+func (p *producer) markAndCommit(ctx context.Context) error {
+	if p.marks.interimDue() {
+		if err := p.marks.markInterim(ctx); err != nil {
+			return err
+		}
+	}
+	return p.commit(ctx)
+}
+
+// commit makes the events and the checkpoint durable together, and only then lets the slot advance.
+func (p *producer) commit(ctx context.Context) error {
+	p.lastCommit = time.Now()
+	if err := p.lookups.completeAll(ctx); err != nil { // the position counts the waiting rows as sent
+		return err
+	}
+	p.parking.save()
+	if witness := p.probes.nextWitness(p.publisher.lastRead); witness != "" {
+		if err := p.emit(ctx, witness); err != nil {
+			return err
+		}
+	}
+	if err := p.checkpoint.finish(&p.cursor.position); err != nil {
+		return err
+	}
+	if _, err := p.writer.Commit(); err != nil {
+		return err
+	}
+	p.topics.committed()
+	if p.stream != nil && !p.cursor.meeting {
+		p.stream.confirm(p.cursor.position.End)
+	}
+	return nil
 }

@@ -13,8 +13,12 @@ type role struct {
 	// placing lists its columns that make the tree.
 	placing []config.ColumnName
 	// companions are the tables that need a mark before its changes can be shown in a view. It is one of them, if there are any.
-	companions []config.TableName
+	// They are given by their places in the configuration.
+	companions []int
 }
+
+// mayRest reports whether a heartbeat can stand for the table's marks. The enricher and the rules go by the marks themselves.
+func (r role) mayRest() bool { return r.companions == nil && !r.governs }
 
 func roleOf(c *config.Config, targets []config.Target, table config.TableName) (r role) {
 	if h := c.Hierarchy; h != nil && h.Table == table {
@@ -26,7 +30,9 @@ func roleOf(c *config.Config, targets []config.Target, table config.TableName) (
 		}
 		r.governs = r.governs || slices.Contains(c.Context(v), table) || slices.Contains(sourcesOf(targets, v.RuleTables...), table)
 		if slices.Contains(c.Inputs(v), table) {
-			r.companions = append(r.companions, sourcesOf(targets, v.Name)...)
+			for _, name := range sourcesOf(targets, v.Name) {
+				r.companions = append(r.companions, slices.IndexFunc(c.Tables, func(t config.Table) bool { return t.Name == name }))
+			}
 		}
 	}
 	return r

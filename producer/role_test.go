@@ -29,8 +29,8 @@ hierarchy:
 	} {
 		r := roleOf(c, c.Targets(), config.TableName{Schema: "public", Table: table})
 		var companions []string
-		for _, name := range r.companions {
-			companions = append(companions, name.Table)
+		for _, index := range r.companions {
+			companions = append(companions, c.Tables[index].Name.Table)
 		}
 		slices.Sort(companions)
 		if r.governs != want.governs || slices.Contains(r.placing, "parent") != want.places || !slices.Equal(slices.Compact(companions), want.companions) {

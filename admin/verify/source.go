@@ -69,28 +69,9 @@ func (t *table) pick(places ...int) selection {
 	return selection{t, slices.Compact(places)}
 }
 
-func (t *table) names(places []int) string {
-	names := make([]string, len(places))
-	for i, place := range places {
-		names[i] = "t." + config.Quote(t.attribute(place).Name)
-	}
-	return strings.Join(names, ", ")
-}
-
-// parameters lists a parameter of each column's type, after those already used.
-func parameters(types []string, used int) string {
-	casts := make([]string, len(types))
-	for i, name := range types {
-		casts[i] = fmt.Sprintf("$%d::%s", used+i+1, name)
-	}
-	return "(" + strings.Join(casts, ", ") + ")"
-}
-
-func (t *table) typeNames(places []int) (names []string) {
-	for _, place := range places {
-		names = append(names, t.attribute(place).TypeName)
-	}
-	return names
+// source returns PostgreSQL's side of the columns at some places in the schema.
+func (t *table) source(places []int) postgres.Selection {
+	return t.Select(t.catalog, t.relation, places)
 }
 
 // A range's size follows the time that the last one took, so that no statement is long however wide the rows.
@@ -102,6 +83,7 @@ const (
 // scan visits all rows by ranges of the key, and calls between after each range. The row is reused.
 func (s *source) scan(ctx context.Context, sel selection, visit func(*row), between func() error) error {
 	key, where := sel.Schema.Key(), "true"
+	keyColumns := sel.source(key)
 	most := maxRangeRows
 	if s.rate > 0 {
 		most = min(most, s.rate/4+1)
@@ -109,7 +91,7 @@ func (s *source) scan(ctx context.Context, sel selection, visit func(*row), betw
 	var after [][]byte
 	last := make([][]byte, len(key))
 	for limit := min(firstRangeRows, most); ; {
-		count, took, err := s.read(ctx, sel, "", fmt.Sprintf("%s ORDER BY %s LIMIT %d", where, sel.names(key), limit), after, func(r *row) {
+		count, took, err := s.read(ctx, sel, "", fmt.Sprintf("%s ORDER BY %s LIMIT %d", where, keyColumns.Names(), limit), after, func(r *row) {
 			for i, k := range key {
 				last[i] = append(last[i][:0], r.texts[k]...)
 			}
@@ -121,7 +103,7 @@ func (s *source) scan(ctx context.Context, sel selection, visit func(*row), betw
 		if err != nil || count < limit {
 			return err
 		}
-		where, after = fmt.Sprintf("(%s) > %s", sel.names(key), parameters(sel.typeNames(key), 0)), nil
+		where, after = fmt.Sprintf("(%s) > (%s)", keyColumns.Names(), keyColumns.Parameters(0)), nil
 		for _, text := range last {
 			after = append(after, append([]byte{}, text...))
 		}
@@ -144,9 +126,9 @@ func (s *source) lookup(ctx context.Context, sel selection, by []int, wanted [][
 	if len(wanted)*len(by) <= lookupValues {
 		var tuples []string
 		var values [][]byte
-		types := sel.typeNames(by)
+		columns := sel.source(by)
 		for _, fields := range wanted {
-			tuples = append(tuples, parameters(types, len(values)))
+			tuples = append(tuples, "("+columns.Parameters(len(values))+")")
 			for i, f := range fields {
 				values = append(values, sel.Schema.Columns[by[i]].Type.AppendSource([]byte{}, f))
 			}
@@ -155,7 +137,7 @@ func (s *source) lookup(ctx context.Context, sel selection, by []int, wanted [][
 		if sel.witnessed {
 			witness = ", t.xmin"
 		}
-		_, _, err := s.read(ctx, sel, witness, fmt.Sprintf("(%s) IN (VALUES %s)", sel.names(by), strings.Join(tuples, ", ")), values, visit)
+		_, _, err := s.read(ctx, sel, witness, fmt.Sprintf("(%s) IN (VALUES %s)", columns.Names(), strings.Join(tuples, ", ")), values, visit)
 		// A value that the column's type refuses, such as an unknown label, is in no row. Halving finds it.
 		if !errors.Is(err, errRefusedValue) {
 			return err
@@ -175,11 +157,8 @@ var errRefusedValue = errors.New("a value cannot be converted; PostgreSQL's log 
 
 // read runs one query, again while the table is locked, and then rests as long as the rate asks.
 func (s *source) read(ctx context.Context, sel selection, more, condition string, values [][]byte, visit func(*row)) (count int, took time.Duration, err error) {
-	from := sel.relation.Name().SQL()
-	if !sel.relation.Partitioned() {
-		from = "ONLY " + from // without the tables that merely inherit from it
-	}
-	sql := fmt.Sprintf("SELECT %s%s FROM %s AS t WHERE %s", sel.names(sel.places), more, from, condition)
+	columns := sel.source(sel.places)
+	sql := fmt.Sprintf("SELECT %s%s FROM %s WHERE %s", columns.Names(), more, columns.From(), condition)
 	for first := time.Now(); ; {
 		began := time.Now()
 		count, err = s.query(ctx, sel, sql, values, visit)
@@ -209,18 +188,11 @@ func (s *source) query(ctx context.Context, sel selection, sql string, values []
 		return 0, err
 	}
 	rows := s.conn.PgConn().ExecParams(ctx, sql, values, nil, nil, nil)
-	// The query names its columns, and a name may have passed to another column, an excluded one perhaps.
-	for i, field := range rows.FieldDescriptions() {
-		if i == len(sel.places) {
-			break
-		}
-		a := sel.attribute(sel.places[i])
-		if field.TableOID != sel.relation.OID || int(field.TableAttributeNumber) != a.Number || field.DataTypeOID != sel.catalog.BaseType(a.Type) {
-			_ = s.conn.PgConn().Conn().Close() // so as not to read the rows
-			_, _ = rows.Close()
-			s.close()
-			return 0, errAltered
-		}
+	if !sel.source(sel.places).Matches(rows.FieldDescriptions()) {
+		_ = s.conn.PgConn().Conn().Close() // so as not to read the rows
+		_, _ = rows.Close()
+		s.close()
+		return 0, errAltered
 	}
 	for r := newRow(&sel.Schema); rows.NextRow(); count++ {
 		r.set(sel.places, rows.Values())

@@ -1,8 +1,13 @@
 package control
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pglogrepl"
 
@@ -10,6 +15,7 @@ import (
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
 	"treeline/pkg/postgres"
+	"treeline/pkg/progress"
 	"treeline/pkg/tracking"
 )
 
@@ -52,35 +58,112 @@ type Checkpoint struct {
 	Position *Position
 	// Tables includes those that have left the configuration.
 	Tables map[string]*tracking.Table
+	// Rests holds those that stand, by the topic's name.
+	Rests map[string]*progress.Rest
+	// Parked is in the order of the pages' numbers. Only FetchCheckpoint fills it.
+	Parked []*ParkedPage
+}
+
+// ParkedPage holds some of a table's changed rows that the producer has yet to read by key.
+type ParkedPage struct {
+	Table string `json:"table"`
+	// Number tells the page from all others that are stored.
+	Number int64       `json:"number"`
+	Rows   []ParkedRow `json:"rows,omitempty"`
+}
+
+// ParkedRow is a change without its values.
+type ParkedRow struct {
+	Op event.Op `json:"op"`
+	// Key holds PostgreSQL's text for each column of the key.
+	Key [][]byte `json:"key"`
 }
 
 const (
-	positionKey = "position"
-	tablePrefix = "table/"
+	positionKey  = "position"
+	tablePrefix  = "table/"
+	parkedPrefix = "parked/"
 )
 
 var (
-	positions = newCodec[Position]("position")
-	tables    = newCodec[tracking.Table]("table")
+	positions   = newCodec[Position]("position")
+	tables      = newCodec[tracking.Table]("table")
+	parkedPages = newCodec[ParkedPage]("parked")
+
+	sharedTables = decodeCache[tracking.Table]{codec: tables}
+	sharedRests  = decodeCache[progress.Rest]{codec: rests}
 )
 
-// FetchCheckpoint reads the last committed checkpoint once.
+// decodeCache keeps the last record that was decoded under each key. It is safe for concurrent use.
+type decodeCache[T any] struct {
+	codec codec[T]
+	mu    sync.Mutex
+	last  map[string]decoded[T]
+}
+
+type decoded[T any] struct {
+	data  []byte
+	value *T
+}
+
+func (c *decodeCache[T]) decode(key string, data []byte) (*T, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if last, found := c.last[key]; found && bytes.Equal(last.data, data) {
+		return last.value, nil
+	}
+	value, err := c.codec.decode(key, data)
+	if err != nil {
+		return nil, err
+	}
+	if c.last == nil {
+		c.last = map[string]decoded[T]{}
+	}
+	c.last[key] = decoded[T]{data, value}
+	return value, nil
+}
+
+// FetchCheckpoint reads the last committed checkpoint once. The caller owns all of it.
 func FetchCheckpoint(ctx context.Context, c *config.Config, cluster *kafka.Cluster) (*Checkpoint, error) {
 	records := cluster.Map(c.CheckpointTopic())
 	defer records.Close()
-	return ReadCheckpoint(ctx, records)
+	if err := records.Sync(ctx); err != nil {
+		return nil, err
+	}
+	checkpoint, err := decodeCheckpoint(records.Values, &decodeCache[tracking.Table]{codec: tables}, &decodeCache[progress.Rest]{codec: rests})
+	if err != nil {
+		return nil, err
+	}
+	for key, value := range records.Values {
+		if strings.HasPrefix(key, parkedPrefix) {
+			page, err := parkedPages.decode(key, value)
+			if err != nil {
+				return nil, err
+			}
+			checkpoint.Parked = append(checkpoint.Parked, page)
+		}
+	}
+	slices.SortFunc(checkpoint.Parked, func(a, b *ParkedPage) int { return cmp.Compare(a.Number, b.Number) })
+	return checkpoint, nil
 }
 
 // ReadCheckpoint reads the last committed checkpoint from a map of its topic, for a caller that reads it again and again.
+// The tables and rests are shared between calls and callers, and must not be changed.
 func ReadCheckpoint(ctx context.Context, m *kafka.Map) (*Checkpoint, error) {
 	if err := m.Sync(ctx); err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{Tables: map[string]*tracking.Table{}}
-	for key, value := range m.Values {
+	return decodeCheckpoint(m.Values, &sharedTables, &sharedRests)
+}
+
+func decodeCheckpoint(values map[string][]byte, tableCache *decodeCache[tracking.Table], restCache *decodeCache[progress.Rest]) (*Checkpoint, error) {
+	c := &Checkpoint{Tables: map[string]*tracking.Table{}, Rests: map[string]*progress.Rest{}}
+	for key, value := range values {
 		var err error
 		if name, isTable := strings.CutPrefix(key, tablePrefix); isTable {
-			c.Tables[name], err = tables.decode(key, value)
+			c.Tables[name], err = tableCache.decode(key, value)
+		} else if topic, isRest := strings.CutPrefix(key, restPrefix); isRest {
+			c.Rests[topic], err = restCache.decode(key, value)
 		} else if key == positionKey {
 			c.Position, err = positions.decode(key, value)
 		}
@@ -109,4 +192,12 @@ func PositionRecord(p *Position) (key, value []byte, err error) {
 func TableRecord(t *tracking.Table) (key, value []byte, err error) {
 	value, err = tables.encode(t)
 	return []byte(tablePrefix + t.Name), value, err
+}
+
+// ParkedRecord returns the key and value that store a page, or that delete it if it has no rows.
+func ParkedRecord(page *ParkedPage) (key, value []byte, err error) {
+	if len(page.Rows) > 0 {
+		value, err = parkedPages.encode(page)
+	}
+	return []byte(parkedPrefix + strconv.FormatInt(page.Number, 10)), value, err
 }

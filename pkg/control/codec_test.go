@@ -119,6 +119,7 @@ func (a avroType) sample() string {
 func TestRecordsRoundTrip(t *testing.T) {
 	roundTrip(t, positions)
 	roundTrip(t, tables)
+	roundTrip(t, parkedPages)
 	roundTrip(t, requests)
 	roundTrip(t, reports)
 }

@@ -66,6 +66,20 @@ func (b *Board) WithdrawRepair(ctx context.Context, target string, r Repair) err
 	return err
 }
 
+// RepairTargets returns the targets for which repairs stood at the last Read or Glance.
+func (b *Board) RepairTargets() map[string]bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	targets := map[string]bool{}
+	for key := range b.records.Values {
+		if rest, isRepair := strings.CutPrefix(key, repairPrefix); isRepair {
+			_, target, _ := strings.Cut(rest, "/")
+			targets[target] = true
+		}
+	}
+	return targets
+}
+
 // Repairs returns those that stood for a target at the last Read or Glance.
 func (b *Board) Repairs(target string) ([]Repair, error) {
 	b.mu.Lock()

@@ -18,9 +18,7 @@ import (
 // Catalog is one consistent reading of all that describes the replicated tables.
 type Catalog struct {
 	// Now is the source's clock just before the reading.
-	Now event.Time
-	// Oldest is the first transaction that may not have ended by then.
-	Oldest   uint32
+	Now      event.Time
 	Version  int
 	Encoding string
 	Role     string
@@ -58,6 +56,8 @@ type Relation struct {
 	Constraint uint32
 	Deferrable bool
 	Attributes []Attribute
+	// Tree lists the table and its partitions at all levels.
+	Tree []uint32
 	// Leaves hold the rows: the partitions, or the table itself.
 	Leaves []Leaf
 }
@@ -89,6 +89,8 @@ type Leaf struct {
 	File uint32
 	// Attached changes when the partition is detached and attached again.
 	Attached string
+	// Default says that this is a default partition, or lies below one.
+	Default bool
 	// Written is the transaction that created the table, or last renamed it.
 	Written uint32
 	Logged  bool
@@ -135,6 +137,16 @@ func ReadCatalog(ctx context.Context, conn *pgx.Conn, c *config.Config, oids []u
 		return nil, errors.New("lc_monetary has changed, which takes a new connection to PostgreSQL")
 	}
 	return &catalog, nil
+}
+
+// Named returns the relation that has the name now, or nil.
+func (c *Catalog) Named(name config.TableName) *Relation {
+	for i := range c.Relations {
+		if c.Relations[i].Name() == name {
+			return &c.Relations[i]
+		}
+	}
+	return nil
 }
 
 // Name returns the name that the relation has now.

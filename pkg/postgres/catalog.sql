@@ -1,4 +1,5 @@
 -- One statement, so one snapshot. It calls nothing that locks a user's table.
+-- Whatever it reads must also be covered by fingerprint.sql, or the producer will not notice its change.
 -- $1, $2: schemas and names; $3: the oids that they last had; $4: the publication. catalog.go fills in the braces.
 WITH RECURSIVE roots AS (
     SELECT c.*, c.xmin::text AS written, n.nspname
@@ -8,9 +9,10 @@ WITH RECURSIVE roots AS (
         JOIN pg_namespace n ON n.nspname = w.nspname
         JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = w.relname))
 ), tree AS (
-    SELECT oid AS root, oid, relkind, '' AS attached FROM roots
+    SELECT oid AS root, oid, relkind, '' AS attached, false AS in_default FROM roots
     UNION ALL
-    SELECT t.root, c.oid, c.relkind, t.attached || '/' || i.xmin || CASE WHEN i.inhdetachpending THEN '-' ELSE '' END
+    SELECT t.root, c.oid, c.relkind, t.attached || '/' || i.xmin || CASE WHEN i.inhdetachpending THEN '-' ELSE '' END,
+        t.in_default OR EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = t.oid AND partdefid = c.oid)
     FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid JOIN pg_class c ON c.oid = i.inhrelid
     WHERE t.relkind = 'p'
 ), used AS (
@@ -26,7 +28,6 @@ WITH RECURSIVE roots AS (
 )
 SELECT json_build_object(
     'now', (extract(epoch FROM statement_timestamp()) * 1e6)::int8,
-    'Oldest', pg_snapshot_xmin(pg_current_snapshot())::xid::text::bigint,
     'version', current_setting('server_version_num')::int,
     'encoding', current_setting('server_encoding'),
     'role', current_user,
@@ -61,6 +62,7 @@ SELECT json_build_object(
         'estimate', (SELECT sum(greatest(c.reltuples, 0)::int8) FROM tree t JOIN pg_class c USING (oid) WHERE t.root = r.oid AND c.relkind <> 'p'),
         'owner', r.relowner::regrole::text, 'owned', pg_has_role(r.relowner, 'USAGE'),
         'reachable', has_schema_privilege(r.relnamespace, 'USAGE'), 'hidesRows', row_security_active(r.oid),
+        'tree', ARRAY(SELECT oid::int8 FROM tree WHERE root = r.oid),
         'nested', EXISTS (SELECT FROM tree WHERE oid = r.oid AND root <> r.oid),
         'child', (
             SELECT format('%s.%I', c.relnamespace::regnamespace, c.relname) FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid
@@ -81,7 +83,7 @@ SELECT json_build_object(
             FROM pg_attribute a WHERE a.attrelid = r.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum),
         'leaves', ARRAY(
             SELECT json_build_object(
-                'oid', c.oid::int8, 'name', format('%s.%I', c.relnamespace::regnamespace, c.relname), 'file', c.relfilenode::int8, 'attached', t.attached,
+                'oid', c.oid::int8, 'name', format('%s.%I', c.relnamespace::regnamespace, c.relname), 'file', c.relfilenode::int8, 'attached', t.attached, 'default', t.in_default,
                 'written', (SELECT xmin::text::int8 FROM pg_type WHERE oid = c.reltype),
                 'logged', c.relkind = 'r' AND c.relpersistence = 'p', 'full', c.relreplident = 'f',
                 'identity', ARRAY(

@@ -43,8 +43,8 @@ func (c *Catalog) Membership(relation uint32) string {
 	return ""
 }
 
-// Repair is a statement that brings the publication closer to what is wanted.
-type Repair struct {
+// Amendment is a statement that brings the publication closer to what is wanted.
+type Amendment struct {
 	SQL string
 	// Relation is the table that the statement is for; 0 if it is for the whole publication.
 	Relation uint32
@@ -54,39 +54,39 @@ type Repair struct {
 	Owner string
 }
 
-// Refusal explains a repair that the role is not allowed to make.
-func (r Repair) Refusal(role string) error {
-	if r.Owner != "" {
-		return fmt.Errorf("role %s may not publish a table that it does not own; have a superuser run %s; or, so that Treeline can also follow tables that are created again, run GRANT %s TO %s;", role, r.SQL, r.Owner, config.Quote(role))
+// Refusal explains an amendment that the role is not allowed to make.
+func (a Amendment) Refusal(role string) error {
+	if a.Owner != "" {
+		return fmt.Errorf("role %s may not publish a table that it does not own; have a superuser run %s; or, so that Treeline can also follow tables that are created again, run GRANT %s TO %s;", role, a.SQL, a.Owner, config.Quote(role))
 	}
-	return fmt.Errorf("role %s does not own the publication, which has to change; have its owner run %s;", role, r.SQL)
+	return fmt.Errorf("role %s does not own the publication, which has to change; have its owner run %s;", role, a.SQL)
 }
 
-// Handover returns the SQL by which a superuser makes the repairs, and gives the publication to the role.
+// Handover returns the SQL by which a superuser makes the amendments, and gives the publication to the role.
 // The role can then withdraw a table that has lost its key, before the application's statements fail on it.
-func Handover(repairs []Repair, name, role string) string {
+func Handover(amendments []Amendment, name, role string) string {
 	var sql strings.Builder
-	for _, r := range repairs {
-		sql.WriteString("  " + r.SQL + ";\n")
+	for _, a := range amendments {
+		sql.WriteString("  " + a.SQL + ";\n")
 	}
 	return sql.String() + fmt.Sprintf("  ALTER PUBLICATION %s OWNER TO %s;", config.Quote(name), config.Quote(role))
 }
 
-// Repairs lists what makes the publication hold exactly the wanted tables, whole.
+// Amendments lists what makes the publication hold exactly the wanted tables, whole.
 // It has no column lists: they can make the application's statements fail.
-func (c *Catalog) Repairs(name string, wanted []*Relation) []Repair {
+func (c *Catalog) Amendments(name string, wanted []*Relation) []Amendment {
 	options := "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
 	if c.Version >= 180000 {
 		options += ", publish_generated_columns = stored" // or UPDATEs fail under REPLICA IDENTITY FULL
 	}
-	var repairs []Repair
+	var amendments []Amendment
 	p := c.Publication
 	if p == nil {
 		p = &Publication{Owned: true, Complete: true}
-		repairs = append(repairs, Repair{SQL: fmt.Sprintf("CREATE PUBLICATION %s WITH (%s)", config.Quote(name), options), Allowed: true})
+		amendments = append(amendments, Amendment{SQL: fmt.Sprintf("CREATE PUBLICATION %s WITH (%s)", config.Quote(name), options), Allowed: true})
 	}
 	alter := func(action string, relation uint32) {
-		repairs = append(repairs, Repair{SQL: "ALTER PUBLICATION " + config.Quote(name) + " " + action, Relation: relation, Allowed: p.Owned})
+		amendments = append(amendments, Amendment{SQL: "ALTER PUBLICATION " + config.Quote(name) + " " + action, Relation: relation, Allowed: p.Owned})
 	}
 	for _, schema := range p.Schemas {
 		alter("DROP TABLES IN SCHEMA "+schema, 0)
@@ -102,10 +102,10 @@ func (c *Catalog) Repairs(name string, wanted []*Relation) []Repair {
 	for _, r := range wanted {
 		if !slices.ContainsFunc(p.Members, func(m Member) bool { return m.Relation == r.OID && !m.Filtered }) {
 			alter("ADD TABLE ONLY "+r.Name().SQL(), r.OID)
-			if add := &repairs[len(repairs)-1]; add.Allowed && !r.Owned {
+			if add := &amendments[len(amendments)-1]; add.Allowed && !r.Owned {
 				add.Allowed, add.Owner = false, r.Owner
 			}
 		}
 	}
-	return repairs
+	return amendments
 }

@@ -58,15 +58,15 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 		tables[rules.Name], relations[rules.Name], schemas[rules.Name] = t, r, &t.Schema
 	}
 
-	repairs := catalog.Repairs(c.Name, wanted)
-	if catalog.Publication == nil && slices.ContainsFunc(repairs, func(r postgres.Repair) bool { return !r.Allowed }) {
+	amendments := catalog.Amendments(c.Name, wanted)
+	if catalog.Publication == nil && slices.ContainsFunc(amendments, func(a postgres.Amendment) bool { return !a.Allowed }) {
 		faults = append(faults, Fault{Err: fmt.Errorf("role %s does not own all the tables, so it cannot publish them; have a superuser run\n%s",
-			catalog.Role, postgres.Handover(repairs, c.Name, catalog.Role))})
-		repairs = nil
+			catalog.Role, postgres.Handover(amendments, c.Name, catalog.Role))})
+		amendments = nil
 	}
-	for _, repair := range repairs {
-		if worked, isWanted := established[repair.Relation]; !repair.Allowed {
-			faults = append(faults, Fault{repair.Refusal(catalog.Role), worked || !isWanted && len(stored) > 0})
+	for _, amendment := range amendments {
+		if worked, isWanted := established[amendment.Relation]; !amendment.Allowed {
+			faults = append(faults, Fault{amendment.Refusal(catalog.Role), worked || !isWanted && len(stored) > 0})
 		}
 	}
 

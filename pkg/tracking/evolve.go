@@ -21,7 +21,7 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 	if r == nil {
 		return fmt.Errorf("table %s does not exist; create it, or correct its name in tables (names are folded to lower case unless they are in double quotes)", t.Name)
 	}
-	e := evolution{Table: t, rules: rules, catalog: catalog, relation: r, sameTable: r.OID == t.OID}
+	e := evolution{Table: t, rules: rules, catalog: catalog, relation: r, sameTable: r.OID == t.OID, next: next}
 	sightings := t.sight(rules, catalog, r)
 	if err := t.accept(rules, sightings); err != nil {
 		return err
@@ -29,7 +29,9 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 	if err := t.findExcluded(rules, r, sightings); err != nil {
 		return err
 	}
-	e.compareLeaves()
+	leaves := e.compareLeaves()
+	keyRenamed := e.keyRenamed(sightings)
+	e.reload = e.reload || keyRenamed && len(t.Purges) > 0
 	e.reload = e.reload || r.Constraint != t.Constraint // between two keys, rows may have shared one
 	columns, err := e.columns(sightings)
 
@@ -37,12 +39,12 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 	if !e.sameTable {
 		t.Floor = Floor{}
 	}
-	t.OID, t.Constraint, t.Slots, t.Attributes, t.Leaves = r.OID, r.Constraint, r.Slots, nil, nil
+	t.OID, t.Constraint, t.Slots, t.Attributes, t.Leaves = r.OID, r.Constraint, r.Slots, nil, leaves
 	for _, s := range sightings {
 		t.Attributes = append(t.Attributes, s.now)
 	}
-	for _, leaf := range r.Leaves {
-		t.Leaves = append(t.Leaves, Leaf{OID: leaf.OID, File: leaf.File, Attached: leaf.Attached})
+	if err != nil || keyRenamed {
+		t.forgetConditions()
 	}
 	if err != nil {
 		return err
@@ -57,9 +59,9 @@ func (t *Table) Evolve(rules config.Table, catalog *postgres.Catalog, r *postgre
 	}
 	if e.reload {
 		t.Reload(catalog.Now)
-	} else if !t.Load.Wanted && len(t.NewLeaves) > 0 {
-		t.Load, t.NewLeaves = Load{Wanted: true, NotBefore: catalog.Now, Leaves: t.NewLeaves}, nil
+		t.forgetConditions() // they may name an enum's label that has changed
 	}
+	t.LoadNewLeaves(catalog.Now)
 	return nil
 }
 
@@ -81,6 +83,7 @@ type evolution struct {
 	catalog   *postgres.Catalog
 	relation  *postgres.Relation
 	sameTable bool
+	next      func() event.Version
 
 	rewritten bool              // rows have moved to a new file
 	missing   map[string][]byte // what the rows seen before hold in added columns
@@ -88,23 +91,6 @@ type evolution struct {
 	// replaced says that a name has passed to a column whose values ClickHouse may lack. Readers
 	// would see blanks under it until those arrive, so they keep the old table until a new one is whole.
 	replaced bool
-}
-
-// compareLeaves finds the changes of rows that make no event. The truncation of a
-// plain table does make one; that of a partition does not, and looks like any rewrite.
-func (e *evolution) compareLeaves() {
-	kept := 0
-	for _, leaf := range e.relation.Leaves {
-		i := slices.IndexFunc(e.Leaves, func(known Leaf) bool { return known.OID == leaf.OID && known.Attached == leaf.Attached })
-		if i < 0 {
-			e.NewLeaves = append(e.NewLeaves, leaf.OID)
-			continue
-		}
-		kept++
-		e.missing = leaf.Missing
-		e.rewritten = e.rewritten || leaf.File != e.Leaves[i].File
-	}
-	e.reload = kept < len(e.Leaves) || e.rewritten && e.relation.Partitioned()
 }
 
 func (e *evolution) columns(sightings []sighting) ([]column.Column, error) {

@@ -42,6 +42,10 @@ type Table struct {
 	Load Load `json:"load"`
 	// NewLeaves are partitions whose rows are still to be read.
 	NewLeaves []uint32 `json:"new_leaves,omitempty"`
+	// Purges are still to be carried out, in the order of their noticing.
+	Purges []Purge `json:"purges,omitempty"`
+	// Parked counts the changed rows whose reading by key had to be put off. Their keys are in records of their own.
+	Parked int64 `json:"parked"`
 	// Ahead is the version of the last row that was read from the table and may be newer than the stream, or 0
 	// once the stream has passed that reading. Until then the topic shows no state that the source ever had.
 	Ahead event.Sequence `json:"ahead"`
@@ -81,13 +85,6 @@ type Attribute struct {
 // Name returns the present name.
 func (a Attribute) Name() string { return a.Names[len(a.Names)-1] }
 
-// Leaf is where rows were stored at the last reading.
-type Leaf struct {
-	OID      uint32 `json:"oid"`
-	File     uint32 `json:"file"`
-	Attached string `json:"attached"`
-}
-
 // Load is a reading of the table's rows in key order.
 type Load struct {
 	Wanted bool `json:"wanted"`
@@ -109,25 +106,37 @@ type Load struct {
 }
 
 // Reload starts the reading of all rows over, once the stream has passed the given source time.
+// That covers the new partitions, the purges and the parked rows.
 func (t *Table) Reload(notBefore event.Time) {
 	t.Load = Load{Wanted: true, NotBefore: notBefore, Rate: t.Load.Rate}
-	t.NewLeaves = nil
+	t.NewLeaves, t.Purges, t.Parked = nil, nil, 0
 }
 
 // Stalled reports whether the table's changes are being skipped.
 func (t *Table) Stalled() bool { return t.Problem != "" || t.TopicLost }
 
 // Whole reports whether all that the stream has passed is on the topic.
-func (t *Table) Whole() bool { return !t.Stalled() && !t.Load.Wanted && len(t.NewLeaves) == 0 }
+func (t *Table) Whole() bool { return t.Complete() && !t.Load.Wanted }
 
 // Complete is Whole, or would be but for a load that is optional.
 func (t *Table) Complete() bool {
-	return !t.Stalled() && (!t.Load.Wanted || t.Load.Optional) && len(t.NewLeaves) == 0
+	return !t.Stalled() && (!t.Load.Wanted || t.Load.Optional) && len(t.NewLeaves) == 0 && len(t.Purges) == 0 && t.Parked == 0
 }
 
 // Attribute returns the source of the published column with the given id.
 func (t *Table) Attribute(id int) Attribute {
 	return t.Attributes[slices.IndexFunc(t.Attributes, func(a Attribute) bool { return a.Column == id })]
+}
+
+// Select returns the sources of the columns at some places in the schema. t has evolved to r, which is from the catalog.
+func (t *Table) Select(catalog *postgres.Catalog, r *postgres.Relation, places []int) postgres.Selection {
+	s := postgres.Selection{Catalog: catalog, Relation: r}
+	for _, place := range places {
+		number := t.Attribute(t.Schema.Columns[place].ID).Number
+		i := slices.IndexFunc(r.Attributes, func(a postgres.Attribute) bool { return a.Number == number })
+		s.Attributes = append(s.Attributes, r.Attributes[i])
+	}
+	return s
 }
 
 // Revise publishes a changed copy of one column from the given version on.
@@ -139,15 +148,14 @@ func (t *Table) Revise(i int, c column.Column, revision event.Revision) {
 // Locate finds the relation that a configured name stands for: the one with that
 // name, or else the one that had it, unless it has taken another configured name.
 func (t *Table) Locate(catalog *postgres.Catalog, c *config.Config, name config.TableName) *postgres.Relation {
-	var renamed *postgres.Relation
+	if r := catalog.Named(name); r != nil {
+		return r
+	}
 	for i := range catalog.Relations {
 		r := &catalog.Relations[i]
-		if r.Name() == name {
+		if r.OID == t.OID && !slices.ContainsFunc(c.Tables, func(other config.Table) bool { return other.Name == r.Name() }) {
 			return r
 		}
-		if r.OID == t.OID && !slices.ContainsFunc(c.Tables, func(other config.Table) bool { return other.Name == r.Name() }) {
-			renamed = r
-		}
 	}
-	return renamed
+	return nil
 }
