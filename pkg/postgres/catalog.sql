@@ -15,6 +15,8 @@ WITH RECURSIVE roots AS (
         t.in_default OR EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = t.oid AND partdefid = c.oid)
     FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid JOIN pg_class c ON c.oid = i.inhrelid
     WHERE t.relkind = 'p'
+), trees AS (
+    SELECT root, array_agg(oid) AS oids, array_agg(attached) AS attached, array_agg(in_default) AS in_default FROM tree GROUP BY root
 ), used AS (
     SELECT a.atttypid AS oid FROM roots r JOIN pg_attribute a ON a.attrelid = r.oid WHERE a.attnum > 0 AND NOT a.attisdropped
     UNION
@@ -59,11 +61,11 @@ SELECT json_build_object(
     )) FROM used u JOIN pg_type t ON t.oid = u.oid),
     'relations', ARRAY(SELECT json_build_object(
         'oid', r.oid::int8, 'schema', r.nspname, 'table', r.relname, 'kind', r.relkind, 'slots', r.relnatts, 'written', r.written,
-        'estimate', (SELECT sum(greatest(c.reltuples, 0)::int8) FROM tree t JOIN pg_class c USING (oid) WHERE t.root = r.oid AND c.relkind <> 'p'),
+        'estimate', (SELECT sum(greatest(c.reltuples, 0)::int8) FROM pg_class c WHERE c.oid = ANY (own.oids) AND c.relkind <> 'p'),
         'owner', r.relowner::regrole::text, 'owned', pg_has_role(r.relowner, 'USAGE'),
         'reachable', has_schema_privilege(r.relnamespace, 'USAGE'), 'hidesRows', row_security_active(r.oid),
-        'tree', ARRAY(SELECT oid::int8 FROM tree WHERE root = r.oid),
-        'nested', EXISTS (SELECT FROM tree WHERE oid = r.oid AND root <> r.oid),
+        'tree', own.oids::int8[],
+        'nested', r.oid IN (SELECT oid FROM tree WHERE root <> oid),
         'child', (
             SELECT format('%s.%I', c.relnamespace::regnamespace, c.relname) FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid
             WHERE r.relkind = 'r' AND i.inhparent = r.oid AND c.relpersistence <> 't' ORDER BY c.oid LIMIT 1),
@@ -93,6 +95,7 @@ SELECT json_build_object(
                 'missing', (
                     SELECT json_object_agg(attname, encode(convert_to(array_to_string(attmissingval, ''), pg_client_encoding()), 'base64'))
                     FROM pg_attribute WHERE attrelid = c.oid AND atthasmissing AND NOT attisdropped))
-            FROM tree t JOIN pg_class c ON c.oid = t.oid WHERE t.root = r.oid AND c.relkind <> 'p' ORDER BY c.oid)
-    ) FROM roots r)
+            FROM unnest(own.oids, own.attached, own.in_default) AS t (oid, attached, in_default) JOIN pg_class c ON c.oid = t.oid
+            WHERE c.relkind <> 'p' ORDER BY c.oid)
+    ) FROM roots r JOIN trees own ON own.root = r.oid)
 )
