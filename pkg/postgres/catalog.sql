@@ -1,4 +1,5 @@
 -- One statement, so one snapshot. It calls nothing that locks a user's table.
+-- Whatever it reads must also be covered by fingerprint.sql, or the producer will not notice its change.
 -- $1, $2: schemas and names; $3: the oids that they last had; $4: the publication. catalog.go fills in the braces.
 WITH RECURSIVE roots AS (
     SELECT c.*, c.xmin::text AS written, n.nspname
@@ -8,11 +9,14 @@ WITH RECURSIVE roots AS (
         JOIN pg_namespace n ON n.nspname = w.nspname
         JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = w.relname))
 ), tree AS (
-    SELECT oid AS root, oid, relkind, '' AS attached FROM roots
+    SELECT oid AS root, oid, relkind, '' AS attached, false AS in_default FROM roots
     UNION ALL
-    SELECT t.root, c.oid, c.relkind, t.attached || '/' || i.xmin || CASE WHEN i.inhdetachpending THEN '-' ELSE '' END
+    SELECT t.root, c.oid, c.relkind, t.attached || '/' || i.xmin || CASE WHEN i.inhdetachpending THEN '-' ELSE '' END,
+        t.in_default OR EXISTS (SELECT FROM pg_partitioned_table WHERE partrelid = t.oid AND partdefid = c.oid)
     FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid JOIN pg_class c ON c.oid = i.inhrelid
     WHERE t.relkind = 'p'
+), trees AS (
+    SELECT root, array_agg(oid) AS oids, array_agg(attached) AS attached, array_agg(in_default) AS in_default FROM tree GROUP BY root
 ), used AS (
     SELECT a.atttypid AS oid FROM roots r JOIN pg_attribute a ON a.attrelid = r.oid WHERE a.attnum > 0 AND NOT a.attisdropped
     UNION
@@ -26,7 +30,6 @@ WITH RECURSIVE roots AS (
 )
 SELECT json_build_object(
     'now', (extract(epoch FROM statement_timestamp()) * 1e6)::int8,
-    'Oldest', pg_snapshot_xmin(pg_current_snapshot())::xid::text::bigint,
     'version', current_setting('server_version_num')::int,
     'encoding', current_setting('server_encoding'),
     'role', current_user,
@@ -58,10 +61,11 @@ SELECT json_build_object(
     )) FROM used u JOIN pg_type t ON t.oid = u.oid),
     'relations', ARRAY(SELECT json_build_object(
         'oid', r.oid::int8, 'schema', r.nspname, 'table', r.relname, 'kind', r.relkind, 'slots', r.relnatts, 'written', r.written,
-        'estimate', (SELECT sum(greatest(c.reltuples, 0)::int8) FROM tree t JOIN pg_class c USING (oid) WHERE t.root = r.oid AND c.relkind <> 'p'),
+        'estimate', (SELECT sum(greatest(c.reltuples, 0)::int8) FROM pg_class c WHERE c.oid = ANY (own.oids) AND c.relkind <> 'p'),
         'owner', r.relowner::regrole::text, 'owned', pg_has_role(r.relowner, 'USAGE'),
         'reachable', has_schema_privilege(r.relnamespace, 'USAGE'), 'hidesRows', row_security_active(r.oid),
-        'nested', EXISTS (SELECT FROM tree WHERE oid = r.oid AND root <> r.oid),
+        'tree', own.oids::int8[],
+        'nested', r.oid IN (SELECT oid FROM tree WHERE root <> oid),
         'child', (
             SELECT format('%s.%I', c.relnamespace::regnamespace, c.relname) FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid
             WHERE r.relkind = 'r' AND i.inhparent = r.oid AND c.relpersistence <> 't' ORDER BY c.oid LIMIT 1),
@@ -81,7 +85,7 @@ SELECT json_build_object(
             FROM pg_attribute a WHERE a.attrelid = r.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum),
         'leaves', ARRAY(
             SELECT json_build_object(
-                'oid', c.oid::int8, 'name', format('%s.%I', c.relnamespace::regnamespace, c.relname), 'file', c.relfilenode::int8, 'attached', t.attached,
+                'oid', c.oid::int8, 'name', format('%s.%I', c.relnamespace::regnamespace, c.relname), 'file', c.relfilenode::int8, 'attached', t.attached, 'default', t.in_default,
                 'written', (SELECT xmin::text::int8 FROM pg_type WHERE oid = c.reltype),
                 'logged', c.relkind = 'r' AND c.relpersistence = 'p', 'full', c.relreplident = 'f',
                 'identity', ARRAY(
@@ -91,6 +95,7 @@ SELECT json_build_object(
                 'missing', (
                     SELECT json_object_agg(attname, encode(convert_to(array_to_string(attmissingval, ''), pg_client_encoding()), 'base64'))
                     FROM pg_attribute WHERE attrelid = c.oid AND atthasmissing AND NOT attisdropped))
-            FROM tree t JOIN pg_class c ON c.oid = t.oid WHERE t.root = r.oid AND c.relkind <> 'p' ORDER BY c.oid)
-    ) FROM roots r)
+            FROM unnest(own.oids, own.attached, own.in_default) AS t (oid, attached, in_default) JOIN pg_class c ON c.oid = t.oid
+            WHERE c.relkind <> 'p' ORDER BY c.oid)
+    ) FROM roots r JOIN trees own ON own.root = r.oid)
 )
