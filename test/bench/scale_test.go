@@ -2,7 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"treeline/test/gitlab"
@@ -41,15 +40,12 @@ func BenchmarkTables(b *testing.B) {
 	var seconds []float64
 	for _, tables := range []int{1, manyTables} {
 		table := func(i int) string { return fmt.Sprintf("of%d_%d", tables, i%tables) }
-		list := "tables:\n"
+		list := ""
 		for i := range tables {
 			r.exec("CREATE TABLE " + table(i) + " (LIKE issues, PRIMARY KEY (id))")
 			list += "  - name: " + table(i) + "\n"
 		}
-		p := r.parked(fmt.Sprint("tables", tables), func(name, postgresURL, brokers, clickhouseURL, stateDir string) string {
-			addresses, _, _ := strings.Cut(gitlab.TablesConfig(name, postgresURL, brokers, clickhouseURL, stateDir), "tables:")
-			return addresses + list
-		})
+		p := r.parked(fmt.Sprint("tables", tables), onlyTables(list))
 		for i := range r.rows / rowsPerTransaction {
 			r.exec(fmt.Sprintf("INSERT INTO %s SELECT * FROM issues WHERE id > %d AND id <= %d", table(i), i*rowsPerTransaction, (i+1)*rowsPerTransaction))
 		}

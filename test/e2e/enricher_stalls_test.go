@@ -34,14 +34,6 @@ func tagHeavily(note int) step {
 	return sql(fmt.Sprintf("INSERT INTO tags (note, tag) SELECT %d, repeat(md5(n::text), 25) FROM generate_series(1, 7500) n", note))
 }
 
-func neverLogs(text string) step {
-	return func(p *pipeline) {
-		if strings.Contains(p.logs(), text) {
-			p.Fatalf("the log says %q", text)
-		}
-	}
-}
-
 func TestOversizedViewRows(t *testing.T) {
 	const seven = "SELECT (traversal_path, v, tags) FROM {name}.notes FINAL WHERE id = 7"
 	setAside := all(
