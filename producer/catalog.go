@@ -157,14 +157,7 @@ func (c *catalog) settle(ctx context.Context) error {
 	if err := c.barrier.findWriters(ctx, joined); err != nil {
 		return err
 	}
-	meter := newMeter(c.log, "registering schemas")
-	for i, t := range c.tables {
-		if err := c.publisher.register(ctx, t); err != nil {
-			return err
-		}
-		meter.show(i+1, len(c.tables))
-	}
-	return nil
+	return c.publisher.register(ctx, c.tables...)
 }
 
 // judge decides whether a table's changes can be published, given the amendments that are still outstanding.

@@ -59,30 +59,42 @@ func (p *publisher) add(t *table) {
 	}
 }
 
-// register gives the table's schema an id, if it has changed.
-func (p *publisher) register(ctx context.Context, t *table) (err error) {
-	out := &t.output
-	if out.registered == t.Schema.Revision {
-		return nil
+// register gives the tables' schemas their ids, if they have changed.
+func (p *publisher) register(ctx context.Context, tables ...*table) (err error) {
+	var changed []*table
+	meter := newMeter(p.log, "registering schemas")
+	for i, t := range tables {
+		out := &t.output
+		if out.registered == t.Schema.Revision {
+			continue
+		}
+		if out.schemaID, err = p.registry.Register(ctx, &t.Schema); err != nil {
+			return err
+		}
+		if out.registered != 0 {
+			p.log.Info("columns changed", "table", t.Name, "rebuild", t.Schema.Epoch > event.Epoch(out.registered))
+		}
+		if cmp.Or(out.registered, out.inherited) != t.Schema.Revision {
+			changed = append(changed, t)
+		}
+		out.registered, out.key = t.Schema.Revision, t.Schema.Key()
+		meter.show(i+1, len(tables))
 	}
-	if out.schemaID, err = p.registry.Register(ctx, &t.Schema); err != nil {
-		return err
+	// Readers learn of a schema only from an event that bears it. This comes last because
+	// it can begin a Kafka transaction, which a slow registry would keep open past its timeout.
+	for _, t := range changed {
+		p.topics.needMark(t)
 	}
-	if out.registered != 0 {
-		p.log.Info("columns changed", "table", t.Name, "rebuild", t.Schema.Epoch > event.Epoch(out.registered))
-	}
-	if cmp.Or(out.registered, out.inherited) != t.Schema.Revision {
-		p.topics.needMark(t) // readers learn of a schema only from an event that bears it
-	}
-	out.registered, out.key = t.Schema.Revision, t.Schema.Key()
 	return nil
 }
 
 // publish writes a row, with a known value for each of the table's columns, or sets it aside.
 func (p *publisher) publish(ctx context.Context, t *table, op event.Op, from origin, cells []cell) error {
 	inexact, cause := p.encodeRow(t, op, cells)
-	if err := p.register(ctx, t); err != nil { // a column may have been widened
-		return err
+	if t.Schema.Revision != t.output.registered { // a column was widened
+		if err := p.register(ctx, t); err != nil {
+			return err
+		}
 	}
 	e := event.Event{Schema: t.output.schemaID, Op: op, Version: p.cursor.versionAt(from.time), LSN: from.lsn, Inexact: p.inexact, Row: p.row}
 	if from.read {
