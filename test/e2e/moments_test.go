@@ -96,7 +96,7 @@ func withStreamFrozen(steps ...step) step {
 // clockAhead stands in for the function by which the producer reads the source's clock.
 const clockAhead = `
 	CREATE SCHEMA clock; CREATE TABLE clock.step AS SELECT interval '0' AS ahead;
-	CREATE FUNCTION clock.statement_timestamp() RETURNS timestamptz RETURN pg_catalog.statement_timestamp() + (SELECT ahead FROM clock.step);
+	CREATE FUNCTION clock.transaction_timestamp() RETURNS timestamptz RETURN pg_catalog.transaction_timestamp() + (SELECT ahead FROM clock.step);
 	ALTER ROLE {name} SET search_path = public, clock, pg_catalog;`
 
 func TestEveryMoment(t *testing.T) {
