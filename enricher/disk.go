@@ -1,12 +1,14 @@
 package enricher
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -143,7 +145,11 @@ func (fs patientFS) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 	if err != nil {
 		return nil, err
 	}
-	return patientFile{file, fs.disk}, nil
+	file = patientFile{file, fs.disk}
+	if strings.HasSuffix(name, ".sst") {
+		return bufferedFile{file, bufio.NewWriterSize(file, tableBufferBytes)}, nil
+	}
+	return file, nil
 }
 
 func (fs patientFS) Lock(name string) (lock io.Closer, err error) {
@@ -174,6 +180,26 @@ func (f patientFile) Write(p []byte) (written int, err error) {
 		return err
 	})
 	return written, err
+}
+
+const tableBufferBytes = 256 << 10
+
+// A bufferedFile is one of Pebble's tables, which would otherwise cost a system call for every 4 KiB. Pebble syncs a table before it reads it.
+type bufferedFile struct {
+	vfs.File
+	buffer *bufio.Writer
+}
+
+func (f bufferedFile) Write(p []byte) (int, error) { return f.buffer.Write(p) }
+func (f bufferedFile) Sync() error                 { return errors.Join(f.buffer.Flush(), f.File.Sync()) }
+func (f bufferedFile) SyncData() error             { return errors.Join(f.buffer.Flush(), f.File.SyncData()) }
+func (f bufferedFile) Close() error                { return errors.Join(f.buffer.Flush(), f.File.Close()) }
+
+func (f bufferedFile) SyncTo(length int64) (fullSync bool, err error) {
+	if err := f.buffer.Flush(); err != nil {
+		return false, err
+	}
+	return f.File.SyncTo(length)
 }
 
 // pebbleLog has the signatures that Pebble asks for.

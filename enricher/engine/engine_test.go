@@ -449,3 +449,14 @@ func TestStateOfTheReleaseOpens(t *testing.T) {
 		t.Errorf("the view was rebuilt: its definition is\n%s, and was\n%s", r.engine.planner.plan.Definition, definition)
 	}
 }
+
+func TestASweepReachesTheRowsOfTheReleasesState(t *testing.T) {
+	r := settled(t)
+	r.writeIssue(1)
+	r.commitAndMark()
+	r.dropAdditions()
+	r.reopen()
+	r.db.truncate(r.db.issues)
+	r.commitAndMark()
+	r.checkEnd()
+}

@@ -26,12 +26,14 @@ func (r *run) askRebuild() {
 	r.reopen()
 }
 
-func (r *run) dropLineage() {
+// dropAdditions leaves the stored progress as the release wrote it.
+func (r *run) dropAdditions() {
 	var progress map[string]json.RawMessage
 	if err := json.Unmarshal([]byte(r.durable["S"]), &progress); err != nil {
 		r.t.Fatal(err)
 	}
 	delete(progress, "Lineage")
+	delete(progress, "Oldest")
 	text, err := json.Marshal(progress)
 	if err != nil {
 		r.t.Fatal(err)
@@ -53,7 +55,7 @@ func TestARebuildGivesAnLSNOnlyToNewChanges(t *testing.T) {
 		"request":                  {(*run).askRebuild, true},
 		"two requests":             {func(r *run) { r.askRebuild(); r.step(); r.commit(); r.askRebuild() }, true},
 		"changed definition":       {func(r *run) { r.setup.View.Exclude = []config.ColumnName{"nothing"}; r.reopen() }, true},
-		"state of the release":     {func(r *run) { r.dropLineage(); r.askRebuild() }, true},
+		"state of the release":     {func(r *run) { r.dropAdditions(); r.askRebuild() }, true},
 		"lost state":               {(*run).loseState, false},
 		"request after lost state": {func(r *run) { r.loseState(); r.askRebuild() }, false},
 		"another table": {func(r *run) {

@@ -117,13 +117,12 @@ func TestAReloadedRowMakesUpForTheMoveThatItMissed(t *testing.T) {
 
 	r.addLinks(5, 100)
 	r.db.put(r.db.namespaces, 2, tuple{parentColumn: "1"})
+	r.db.history = append(r.db.history, r.db.model())
+	update() // These values must never be seen under the old path.
 	r.commitAndMark()
 	if got := r.table.live(t, 5)[pathColumn]; got != "2/" {
 		t.Fatalf("the row that is set aside has moved to %s", got)
 	}
-
-	update() // These values must never be seen under the old path.
-	r.commitAndMark()
 
 	r.addLinks(5, 2)
 	r.db.publish(r.db.issues, event.Read, 5, r.db.issues.rows[5])

@@ -142,6 +142,7 @@ func (p *planner) rebuild() {
 	*p.progress = Progress{
 		Counter: max(p.progress.Counter, event.Version(p.setup.Now), event.Version(p.setup.Request)),
 		Reading: port.NewReading(p.queues),
+		Oldest:  make([]event.Version, p.queues),
 		Lineage: p.progress.Lineage.successor(p.setup.Inputs[0].Partitions),
 	}
 	p.plan.Bodies, p.plan.Output = nil, nil

@@ -15,6 +15,7 @@ import (
 
 // input says what a queue is.
 type input struct {
+	queue     int
 	table     config.TableName
 	partition int32
 	// context says that the table is part of the view's context. It may have the view's rows too.
@@ -25,7 +26,7 @@ func listInputs(setup *Setup) (inputs []input) {
 	context := setup.Config.Context(setup.View)
 	for i, table := range setup.Config.Inputs(setup.View) {
 		for partition := range setup.Inputs[i].Partitions {
-			inputs = append(inputs, input{table, partition, slices.Contains(context, table)})
+			inputs = append(inputs, input{len(inputs), table, partition, slices.Contains(context, table)})
 		}
 	}
 	return inputs

@@ -29,6 +29,7 @@ func (r *router) route(in input, d *decoder, recordKey []byte, ev *event.Event) 
 	if err != nil {
 		return err
 	}
+	r.progress.tookRow(in.queue, ev.Version)
 	b, from := r.planner.binding, origin{in.partition, ev.Version}
 	deleted := ev.Op == event.Delete
 	r.key = r.planner.appendRowKey(r.key[:0], recordKey)
@@ -59,6 +60,12 @@ func (r *router) route(in input, d *decoder, recordKey []byte, ev *event.Event) 
 func (r *router) routeSweep(in input, ev *event.Event) {
 	b, sweep := r.planner.binding, origin{in.partition, ev.Version}
 	isNamespaces, isVia := in.table == b.Namespaces, b.Via != nil && in.table == b.Via.Table
+	if truncates := ev.LSN != 0; truncates && (isNamespaces || isVia) {
+		r.progress.Undated = true // A node that is inserted again is never seen to be gone.
+	}
+	if !r.progress.mayHoldOlder(in.queue, ev.Version) {
+		return // This spares a first load from reading all that it has stored.
+	}
 	if isNamespaces {
 		r.jobs.addSweep(sweep, nodeSpace, namespaceNode)
 	}
@@ -74,9 +81,6 @@ func (r *router) routeSweep(in input, ev *event.Event) {
 		if in.table == l.Table {
 			r.jobs.addSweep(sweep, linkSpace, r.planner.lookupSlot(i))
 		}
-	}
-	if truncates := ev.LSN != 0; truncates && (isNamespaces || isVia) {
-		r.progress.Undated = true // A node that is inserted again is never seen to be gone.
 	}
 	if in.table == b.Rows {
 		r.updater.admit(in, nil, row{origin: sweep, op: ev.Op}, 0)

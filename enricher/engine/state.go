@@ -109,8 +109,22 @@ type Progress struct {
 	Undated bool `json:"Undated"`
 	// SetAside counts the rows that are too large to publish.
 	SetAside int64 `json:"SetAside,omitempty"`
+	// Oldest has, for each queue, the lowest version of a row that was taken from it, or 0. It is nil in a state that was begun without it.
+	Oldest []event.Version `json:"Oldest,omitempty"`
 	// Lineage is all that a rebuild keeps, beside the Counter.
 	Lineage lineage `json:"Lineage"`
+}
+
+// tookRow is called for each row that is taken from a queue.
+func (p *Progress) tookRow(queue int, version event.Version) {
+	if p.Oldest != nil && (p.Oldest[queue] == 0 || version < p.Oldest[queue]) {
+		p.Oldest[queue] = version
+	}
+}
+
+// mayHoldOlder reports whether the state can have an entry from a queue that is older than a version.
+func (p *Progress) mayHoldOlder(queue int, version event.Version) bool {
+	return p.Oldest == nil || p.Oldest[queue] != 0 && p.Oldest[queue] < version
 }
 
 func (p *Progress) hasMoves() bool    { return p.Moved < p.Round }
