@@ -51,7 +51,7 @@ func (q *jobQueue) add(kind jobKind, item []byte) {
 
 // addSweep adds a job to delete the entries with a prefix that are from the sweep's partition, and older than it.
 func (q *jobQueue) addSweep(sweep origin, prefix ...byte) {
-	q.add(sweepJob, append(sweep.append(nil), prefix...))
+	q.add(sweepJob, append(sweep.appendOrigin(nil), prefix...))
 }
 
 // take removes a job, and reports whether it was there.

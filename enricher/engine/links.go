@@ -36,7 +36,7 @@ func (s *links) change(slot byte, linkKey []byte, l link) {
 	r := avro.NewReader(s.store.Get(k))
 	old := link{origin: readOrigin(&r), parent: r.Bytes(), value: r.Rest()}
 	if l.parent != nil {
-		s.store.Set(k, append(avro.AppendBytes(l.origin.append(nil), l.parent), l.value...))
+		s.store.Set(k, append(avro.AppendBytes(l.appendOrigin(nil), l.parent), l.value...))
 	} else if old.parent != nil {
 		s.store.Delete(k)
 	}

@@ -64,7 +64,7 @@ func (r *row) appendTo(dst []byte) []byte {
 	if r.setAside {
 		flags |= isSetAside
 	}
-	dst = r.origin.append(dst)
+	dst = r.appendOrigin(dst)
 	dst = avro.AppendLong(dst, flags)
 	dst = avro.AppendLong(dst, int64(r.op))
 	dst = avro.AppendLong(dst, r.lsn)

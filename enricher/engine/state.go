@@ -82,7 +82,7 @@ type origin struct {
 	version   event.Version
 }
 
-func (o origin) append(dst []byte) []byte {
+func (o origin) appendOrigin(dst []byte) []byte {
 	return avro.AppendLong(avro.AppendLong(dst, int64(o.partition)), int64(o.version))
 }
 

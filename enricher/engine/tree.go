@@ -40,7 +40,7 @@ func newNamespace(b *view.Binding, from origin, fields []column.Field) node {
 }
 
 func (n node) append(dst []byte) []byte {
-	return append(avro.AppendBytes(avro.AppendBytes(n.origin.append(dst), n.parent), n.prefix), n.tail...)
+	return append(avro.AppendBytes(avro.AppendBytes(n.appendOrigin(dst), n.parent), n.prefix), n.tail...)
 }
 
 func decodeNode(value []byte) (n node, found bool) {
