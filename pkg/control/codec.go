@@ -1,5 +1,5 @@
 // Package control owns the records by which services keep their place and speak
-// to each other: the checkpoint, requests, reports, repairs, dead letters and a view's standing.
+// to each other: the checkpoint, requests, reports, repairs, dead letters and a view's note.
 package control
 
 import (
