@@ -18,8 +18,9 @@ const (
 
 // Monitor shares one reading among all scrapes and viewers of a process.
 type Monitor struct {
-	read   func(context.Context) *Report
-	always bool
+	read func(context.Context) *Report
+	// every is the time between readings that nobody has asked for, or 0 if there are none.
+	every  time.Duration
 	wanted chan struct{}
 
 	mu      sync.Mutex
@@ -35,20 +36,28 @@ type sample struct {
 	stages []Step
 }
 
-// NewMonitor reads only when someone asks, unless it is to read always.
-func NewMonitor(read func(context.Context) *Report, always bool) *Monitor {
-	return &Monitor{read: read, always: always, wanted: make(chan struct{}, 1), next: make(chan struct{})}
+// Unasked returns how often to read a pipeline that nobody looks at. A reading costs more with each table, and the chart needs one a minute.
+func Unasked(tables int) time.Duration {
+	return min(max(sampleEvery, time.Duration(tables)*50*time.Millisecond), time.Minute)
+}
+
+// NewMonitor reads when someone asks, and also at the given interval unless that is 0.
+func NewMonitor(read func(context.Context) *Report, every time.Duration) *Monitor {
+	return &Monitor{read: read, every: every, wanted: make(chan struct{}, 1), next: make(chan struct{})}
 }
 
 // Run takes the readings until ctx ends.
 func (m *Monitor) Run(ctx context.Context) {
-	for {
-		if !m.always {
-			select {
-			case <-m.wanted:
-			case <-ctx.Done():
-				return
-			}
+	for pause := time.Duration(0); ; pause = m.every - sampleEvery {
+		var due <-chan time.Time
+		if m.every != 0 {
+			due = time.After(pause)
+		}
+		select {
+		case <-m.wanted:
+		case <-due:
+		case <-ctx.Done():
+			return
 		}
 		m.publish(m.read(ctx))
 		select {
@@ -79,7 +88,7 @@ func (m *Monitor) publish(r *Report) {
 func (m *Monitor) current(ctx context.Context) (*Report, []sample) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if next := m.next; m.latest == nil || !m.resting && !m.always {
+	if next := m.next; m.latest == nil || !m.resting && m.every != sampleEvery {
 		select {
 		case m.wanted <- struct{}{}:
 		default:

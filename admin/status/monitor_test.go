@@ -18,7 +18,7 @@ func TestMonitorReadsOnceForAllWhoAsk(t *testing.T) {
 			readings.Add(1)
 			time.Sleep(time.Second)
 			return &Report{At: time.Now()}
-		}, false)
+		}, 0)
 		go m.Run(t.Context())
 		for round := range int32(2) {
 			time.Sleep(time.Minute)
@@ -47,7 +47,7 @@ func TestMonitorOutlastsAReadingThatHangs(t *testing.T) {
 				<-ctx.Done()
 			}
 			return &Report{At: time.Now()}
-		}, false)
+		}, 0)
 		go m.Run(t.Context())
 		first, _ := m.current(t.Context())
 		hang.Store(true)
@@ -64,7 +64,7 @@ func TestMonitorOutlastsAReadingThatHangs(t *testing.T) {
 
 func TestMonitorKeepsTheLastMinutes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := NewMonitor(func(context.Context) *Report { return &Report{At: time.Now()} }, true)
+		m := NewMonitor(func(context.Context) *Report { return &Report{At: time.Now()} }, Unasked(1))
 		go m.Run(t.Context())
 		time.Sleep(time.Hour + time.Second)
 		if _, history := m.current(t.Context()); len(history) != int(remembered/sampleEvery)+1 {

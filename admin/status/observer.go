@@ -13,6 +13,7 @@ import (
 	"treeline/pkg/control"
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
+	"treeline/pkg/preflight"
 	"treeline/pkg/service"
 	"treeline/pkg/warehouse"
 )
@@ -33,7 +34,8 @@ type Observer struct {
 	// turns has a place for each configured system. Whoever takes it owns that system's fields below.
 	turns map[config.System]chan struct{}
 
-	conn *pgx.Conn
+	conn    *pgx.Conn
+	checker *preflight.Checker
 
 	cluster    *kafka.Cluster
 	board      *control.Board

@@ -24,6 +24,7 @@ func (o *Observer) connectPostgres(ctx context.Context) (err error) {
 	if o.conn == nil || o.conn.Ping(ctx) != nil {
 		o.closePostgres()
 		o.conn, err = postgres.Connect(ctx, o.config)
+		o.checker = preflight.NewChecker(o.conn, o.config)
 	}
 	return err
 }
@@ -53,6 +54,10 @@ func (o *Observer) readSource(ctx context.Context) (*source, error) {
 
 func (o *Observer) preflight(checkpoint *control.Checkpoint) func(context.Context) ([]preflight.Fault, error) {
 	return func(ctx context.Context) ([]preflight.Fault, error) {
-		return preflight.Tables(ctx, o.conn, o.config, checkpoint.Tables)
+		faults, err := o.checker.Tables(ctx, checkpoint.Tables)
+		if err != nil {
+			o.closePostgres()
+		}
+		return faults, err
 	}
 }

@@ -82,14 +82,17 @@ func Run(ctx context.Context, a admin.Admin, names []string, o Options) error {
 
 // families groups the named targets, and the views of the named tables, by the table whose rows they hold. One reading of it serves them all.
 func families(c *config.Config, named []config.Target) (all [][]config.Target) {
-	isNamed := func(name string) bool {
-		return slices.ContainsFunc(named, func(t config.Target) bool { return t.Name == name })
+	isNamed, byTable := map[string]bool{}, map[config.TableName][]config.Target{}
+	for _, t := range named {
+		isNamed[t.Name] = true
+	}
+	for _, t := range c.Targets() {
+		if rows := t.Inputs[0]; isNamed[rows.String()] || isNamed[t.Name] {
+			byTable[rows] = append(byTable[rows], t)
+		}
 	}
 	for _, table := range c.Tables {
-		family := slices.DeleteFunc(c.Targets(), func(t config.Target) bool {
-			return t.Inputs[0] != table.Name || !isNamed(table.Name.String()) && !isNamed(t.Name)
-		})
-		if len(family) > 0 {
+		if family := byTable[table.Name]; family != nil {
 			all = append(all, family)
 		}
 	}

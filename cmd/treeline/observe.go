@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -26,7 +27,11 @@ func observe(command string, a admin.Admin, mux *http.ServeMux) func(context.Con
 	}
 	mux.Handle("GET /readyz", prober.Ready(needed...))
 
-	monitor := status.NewMonitor(observer.Read, command == "run" || command == "monitor")
+	var every time.Duration
+	if command == "run" || command == "monitor" {
+		every = status.Unasked(len(a.Config.Tables))
+	}
+	monitor := status.NewMonitor(observer.Read, every)
 	monitor.Handle(mux)
 	prometheus.MustRegister(monitor)
 	return func(ctx context.Context) error {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
-	"runtime"
 	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -22,6 +21,9 @@ import (
 	"treeline/producer"
 	"treeline/query"
 )
+
+// gcPercent is each service's GOGC. The low ones are for heaps of large buffers without pointers, which cost little to collect.
+var gcPercent = map[string]int{"producer": 200, "api": 400, "enricher": 40, "run": 50, "consumer": 75}
 
 // serve runs one service, or all of them, until ctx ends or one fails for good.
 func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger) error {
@@ -61,12 +63,9 @@ func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger)
 	if !web.Loopback(c.HTTP.Listen) && len(c.HTTP.Tokens) == 0 {
 		log.Warn("serving only health and metrics; off loopback all else needs http.tokens")
 	}
-	// These heaps are large buffers without pointers, so collecting more often costs little.
-	if percent := map[string]int{"enricher": 20, "run": 35, "consumer": 50}[command]; percent != 0 && os.Getenv("GOGC") == "" {
+	if percent, tuned := gcPercent[command]; tuned && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(percent)
 	}
-	// This is never touched, so it takes no memory. It keeps a small heap from being collected many times a second.
-	defer runtime.KeepAlive(make([]byte, 32<<20))
 
 	group, ctx := errgroup.WithContext(ctx)
 	for name, run := range services {

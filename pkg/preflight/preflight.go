@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -27,15 +28,49 @@ type Fault struct {
 
 // Tables lists all that is wrong with the configured tables, their publication and the views. stored is from the checkpoint.
 func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[string]*tracking.Table) ([]Fault, error) {
-	var oids []uint32
-	for _, t := range stored {
-		oids = append(oids, t.OID)
-	}
-	catalog, err := postgres.ReadCatalog(ctx, conn, c, oids)
+	catalog, err := postgres.ReadCatalog(ctx, conn, c, oidsOf(stored))
 	if err != nil {
 		return nil, err
 	}
+	return compare(catalog, c, stored), nil
+}
 
+// Checker is Tables for a caller that asks again and again. It reads the whole catalog only if that, or the checkpoint, has changed.
+type Checker struct {
+	config *config.Config
+	watch  *postgres.Watch
+	stored map[string]*tracking.Table // nil until there are faults to go with it
+	faults []Fault
+}
+
+// NewChecker takes a connection that has to be closed after an error.
+func NewChecker(conn *pgx.Conn, c *config.Config) *Checker {
+	return &Checker{config: c, watch: postgres.NewWatch(conn, c)}
+}
+
+// Tables takes what control.ReadCheckpoint returns, in which a table that has not changed is the same pointer.
+func (k *Checker) Tables(ctx context.Context, stored map[string]*tracking.Table) ([]Fault, error) {
+	if k.stored != nil && maps.Equal(stored, k.stored) {
+		if holds, err := k.watch.Holds(ctx); holds || err != nil {
+			return k.faults, err
+		}
+	}
+	catalog, err := k.watch.Read(ctx, oidsOf(stored))
+	if err != nil {
+		return nil, err
+	}
+	k.stored, k.faults = stored, compare(catalog, k.config, stored)
+	return k.faults, nil
+}
+
+func oidsOf(stored map[string]*tracking.Table) (oids []uint32) {
+	for _, t := range stored {
+		oids = append(oids, t.OID)
+	}
+	return oids
+}
+
+func compare(catalog *postgres.Catalog, c *config.Config, stored map[string]*tracking.Table) []Fault {
 	var (
 		faults      []Fault
 		wanted      []*postgres.Relation
@@ -96,7 +131,7 @@ func Tables(ctx context.Context, conn *pgx.Conn, c *config.Config, stored map[st
 			}
 		}
 	}
-	return faults, nil
+	return faults
 }
 
 // checkUses checks the settings that name the view's own columns.

@@ -22,9 +22,9 @@ func onlyTables(list string) configurator {
 
 // BenchmarkIdle starts a pipeline of many empty tables for the first time, and then leaves it alone. With BENCH_RELEASE, the last release follows on fresh servers.
 func BenchmarkIdle(b *testing.B) {
-	var seconds []float64
-	b.Run("now", func(b *testing.B) { seconds = append(seconds, idleTables(newRig(b, gitlab.TablesConfig))) })
-	if os.Getenv("BENCH_RELEASE") == "" {
+	var seconds float64
+	b.Run("now", func(b *testing.B) { seconds = idleTables(newRig(b, gitlab.TablesConfig)) })
+	if os.Getenv("BENCH_RELEASE") == "" || seconds == 0 {
 		return
 	}
 	b.Run("released", func(b *testing.B) {
@@ -32,7 +32,7 @@ func BenchmarkIdle(b *testing.B) {
 		var err error
 		r.treeline, err = stack.BuildRelease(b.Context(), b.TempDir())
 		r.must(err)
-		b.ReportMetric(idleTables(r)/seconds[0], "first-start-released/now")
+		b.ReportMetric(idleTables(r)/seconds, "first-start-released/now")
 	})
 }
 
@@ -62,10 +62,11 @@ func idleTables(r *rig) float64 {
 	trials{idle.stop()}.print("idle")
 	fmt.Printf("    %.2f GB a day into Kafka\n", (r.bytesIn(logs, ".log")-before)/idle.seconds*86400/1e9)
 
-	r.exec(fmt.Sprintf("INSERT INTO idle%d (id) VALUES (7)", tables-1))
+	r.must(gitlab.AddIssues(r.b.Context(), r.postgres, rowsPerTransaction))
+	r.exec(fmt.Sprintf("INSERT INTO idle%d TABLE issues", tables-1))
 	r.wait(services...)
-	if got := r.value(fmt.Sprintf("SELECT sum(id) FROM siphon_idle%d FINAL", tables-1)); got != "7" {
-		r.b.Fatalf("after the rest, a row has arrived as %s", got)
+	if got := r.value(fmt.Sprintf("SELECT sum(id) FROM siphon_idle%d FINAL", tables-1)); got != r.pgValue("SELECT sum(id) FROM issues") {
+		r.b.Fatalf("after the rest, rows have arrived whose ids add up to %s", got)
 	}
 	r.stop(services...)
 	return start.seconds
