@@ -243,7 +243,12 @@ func TestEveryMoment(t *testing.T) {
 		{
 			name: "a step of the clock", before: clockAhead, services: "producer consumer",
 			steps: []step{
-				sql("UPDATE clock.step SET ahead = '1 hour'"), untilCH("SELECT " + markOfT + " > now() + 1800"), stop("producer"),
+				sql("UPDATE clock.step SET ahead = '1 hour'"), func(p *pipeline) {
+					p.until("t has a mark from the future", func() bool {
+						p.in(application, "UPDATE t SET v = v WHERE id = 1") // a table that rests gets no mark
+						return p.chValue("SELECT "+markOfT+" > now() + 1800") == "1"
+					})
+				}, stop("producer"),
 				sql("UPDATE clock.step SET ahead = '0'", "INSERT INTO t VALUES (3, 'after the step')"), fails("wait --timeout 3s", "timed out"),
 				start("producer"), wait, tables("t"), chIs("SELECT "+markOfT+" < now() + 1800", "1"),
 			},
