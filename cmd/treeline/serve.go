@@ -23,7 +23,7 @@ import (
 )
 
 // gcPercent is each service's GOGC. The low ones are for heaps of large buffers without pointers, which cost little to collect.
-var gcPercent = map[string]int{"producer": 200, "api": 400, "enricher": 40, "run": 50, "consumer": 75}
+var gcPercent = map[string]int{"api": 400, "enricher": 40, "run": 50, "consumer": 75}
 
 // serve runs one service, or all of them, until ctx ends or one fails for good.
 func serve(ctx context.Context, command string, a admin.Admin, log *slog.Logger) error {

@@ -34,6 +34,10 @@ type Writer struct {
 	last      *kgo.Record
 	written   int // in the open transaction
 	committed prometheus.Counter
+
+	// lingering names the topics that have records which were not sent off yet, and lingeringBytes is the size of those.
+	lingering      map[string]bool
+	lingeringBytes int
 }
 
 var committedRecords = promauto.NewCounterVec(prometheus.CounterOpts{
@@ -60,8 +64,8 @@ func (c *Cluster) NewWriter(ctx context.Context, log *slog.Logger, id string, na
 		kgo.ProducerBatchCompression(kgo.SnappyCompression()),
 		kgo.ProducerBatchMaxBytes(int32(c.maxBatchBytes())),
 		kgo.MaxBufferedBytes(c.maxBatchBytes()),
-		kgo.MaxBufferedRecords(20_000),
-		kgo.ProducerLinger(20*time.Millisecond),
+		kgo.MaxBufferedRecords(80_000),
+		kgo.ProducerLinger(5*time.Second), // Write and Commit say when to send
 	)
 	if err != nil {
 		return nil, err
@@ -74,7 +78,7 @@ func (c *Cluster) NewWriter(ctx context.Context, log *slog.Logger, id string, na
 		client.Close()
 		return nil, err
 	}
-	w := &Writer{ctx: ctx, cluster: c, client: client, unmarked: map[partition]int64{}, committed: committedRecords.WithLabelValues(id)}
+	w := &Writer{ctx: ctx, cluster: c, client: client, unmarked: map[partition]int64{}, lingering: map[string]bool{}, committed: committedRecords.WithLabelValues(id)}
 	w.done = func(r *kgo.Record, err error) {
 		if err != nil {
 			w.fail(fmt.Errorf("write to topic %s: %w", r.Topic, explain(err)))
@@ -110,6 +114,23 @@ func (w *Writer) Write(topic string, partition int32, key, value []byte) {
 	}
 	w.written++
 	w.client.Produce(w.ctx, w.last, w.done)
+	w.lingering[topic] = true
+	if w.lingeringBytes += len(key) + len(value); w.lingeringBytes > sendBytes*len(w.lingering) {
+		w.sendOff()
+	}
+}
+
+// sendBytes is how much a topic gathers, on average, before records are sent. A broker's work goes by batches more than by bytes,
+// so rows that are spread over many tables wait for more company than a time limit would give them.
+const sendBytes = 512 << 10
+
+// sendOff starts to send what is buffered, and does not wait.
+func (w *Writer) sendOff() {
+	impatient, cancel := context.WithCancel(w.ctx)
+	cancel()
+	_ = w.client.Flush(impatient) // Commit reports failures
+	clear(w.lingering)
+	w.lingeringBytes = 0
 }
 
 const slabBytes = 256 << 10
@@ -146,7 +167,8 @@ func (w *Writer) Commit() (int64, error) {
 		return 0, fmt.Errorf("commit a Kafka transaction: %w", err)
 	}
 	w.committed.Add(float64(w.written))
-	w.began, w.written = time.Time{}, 0
+	w.began, w.written, w.lingeringBytes = time.Time{}, 0, 0
+	clear(w.lingering)
 	return w.last.Offset, nil
 }
 
