@@ -230,9 +230,6 @@ func (a Admin) checkShard(ctx context.Context, shard warehouse.Shard, configured
 	onAll := func(name string) string { return warehouse.Privileges + " ON " + warehouse.Quote(name) + ".*" }
 	grants := slices.Compact([]string{onAll(configured), onAll(shard.Database)})
 	// A server that does not ask for these counts them as granted.
-	if len(a.Config.Views) > 0 {
-		grants = append(grants, "SELECT ON system.data_skipping_indices")
-	}
 	if !database.Replicated {
 		grants = append(grants, "TABLE ENGINE ON ReplacingMergeTree")
 	}

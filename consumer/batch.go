@@ -74,9 +74,11 @@ func (b *batch) met(epoch event.Epoch) *life.Met {
 const (
 	maxBatchAge = time.Second
 	busyBytes   = 4 << 20
-	idleAfter   = 10 * time.Millisecond
+	// maxMoveBytes is about half of what the enricher lets a move run ahead, so that it works on the next batch meanwhile.
+	maxMoveBytes = 12 << 20
+	idleAfter    = 10 * time.Millisecond
 	// spacing lies between a table's parts, unless a batch is full. The producer's commits mostly leave more.
-	spacing = 150 * time.Millisecond
+	spacing = 100 * time.Millisecond
 )
 
 // isRipe decides on a batch that is free to end. idle says that the last wait brought no record, and behind that the broker has more.

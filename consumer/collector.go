@@ -213,6 +213,9 @@ func (c *collector) takeFrom(ctx context.Context, b *batch, i int, below int64) 
 		if b.bytes > c.allowance.bytes() && b.repeat == nil {
 			c.makeRoom(ctx, b)
 		}
+		if b.moves && b.bytes > maxMoveBytes && b.repeat == nil && c.purpose == forLeading {
+			b.full = true
+		}
 	}
 	return nil
 }

@@ -132,5 +132,5 @@ func (l *ledger) write(ctx context.Context, uuid string, topic kafka.Topic, part
 const (
 	// Sinks read as a commit arrives. They write after their inserts, which take different times, and the views come later still.
 	readWindow  = 5 * time.Millisecond
-	writeWindow = 60 * time.Millisecond
+	writeWindow = 30 * time.Millisecond
 )

@@ -13,8 +13,8 @@ import (
 )
 
 // rowHeadroom is how far a row with its arrays and lookups may pass max_row_bytes.
-// A topic's records may pass it by 4 MiB, and the rest of that is left for paths and framing.
-const rowHeadroom = 4<<20 - 256<<10
+// The rest of a record's headroom is left for paths and framing.
+const rowHeadroom = kafka.Headroom - 256<<10
 
 // stepper is a view's engine, or a shortcut's follower.
 type stepper interface {

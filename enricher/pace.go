@@ -16,8 +16,9 @@ type pace struct {
 }
 
 const (
-	// leadBytes makes about one of the consumer's batches. recordBytes is what a record costs it beside its size.
-	leadBytes   = 12 << 20
+	// leadBytes makes about two of the consumer's batches: the one that it is inserting, and the next.
+	// recordBytes is what a record costs it beside its size.
+	leadBytes   = 20 << 20
 	recordBytes = 300
 	// A consumer that takes nothing for patience is not waited for.
 	patience = 5 * time.Second

@@ -99,6 +99,7 @@ func (s *startup) prepare(ctx context.Context) (*producer, *postgres.Server, err
 	if err := s.checkIdentity(ctx); err != nil {
 		return nil, nil, err
 	}
+	defer announce(s.Log, "preparing the topics, the publication and the schemas", len(s.Config.Tables))()
 	written := append(s.topicNames(), s.Config.CheckpointTopic(), s.Config.DeadLetterTopic(), s.Config.SchemaTopic(), s.Config.ControlTopic())
 	if err := s.Kafka.Mend(ctx, s.Log, written...); err != nil {
 		return nil, nil, err
@@ -136,6 +137,7 @@ func (s *startup) takeOver(ctx context.Context) error {
 	}
 	s.stateTopics = slices.AppendSeq(s.stateTopics, maps.Values(topics))
 	// Fence first: the previous producer could still commit after we had read the checkpoint.
+	defer announce(s.Log, "preparing the topics, the publication and the schemas", len(s.Config.Tables))()
 	written := append(s.topicNames(), s.Config.CheckpointTopic(), s.Config.DeadLetterTopic())
 	if s.writer, err = s.Kafka.NewWriter(ctx, s.Log, s.Config.Name+".producer", written...); err != nil {
 		return err

@@ -5,8 +5,8 @@ import "time"
 // A Kafka transaction commits after minCommit if the stream is idle, and after maxCommit if not. This sets
 // the pace of the whole pipeline: the later stages pass each commit on at once, and it becomes one part in ClickHouse.
 const (
-	minCommit = 200 * time.Millisecond
-	maxCommit = 250 * time.Millisecond
+	minCommit = 150 * time.Millisecond
+	maxCommit = 175 * time.Millisecond
 	// Changes that are backlogLag old anyway commit further apart. A commit costs the brokers
 	// work in each partition that it touches, so each of those adds to the time.
 	backlogLag         = 2 * time.Second

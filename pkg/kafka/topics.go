@@ -34,8 +34,10 @@ const (
 	Changelog
 )
 
-// maxBatchBytes leaves room for a view's row, which adds a path and arrays to the largest source row.
-func (c *Cluster) maxBatchBytes() int { return c.config.MaxRowBytes + 4<<20 }
+// Headroom is how far a record may pass max_row_bytes. A view's row adds a path, arrays and lookups to the largest source row.
+const Headroom = 4 << 20
+
+func (c *Cluster) maxBatchBytes() int { return c.config.MaxRowBytes + Headroom }
 
 func (c *Cluster) settings(layout Layout) (partitions int32, settings map[string]*string) {
 	settings = map[string]*string{
