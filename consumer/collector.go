@@ -39,8 +39,9 @@ type collector struct {
 	allowance allowance
 	gate      ruleGate
 
-	// lazy says that nobody waits for a mark which repeats the last one's time.
-	lazy bool
+	// lazy says that no view waits for a mark which repeats the last one's time. Such marks are not stored before lazyUntil.
+	lazy      bool
+	lazyUntil time.Time
 	// seen is the last source time that each partition has promised, and whole the last promise that came with no gap before it.
 	seen  []event.Time
 	whole []promise
@@ -141,7 +142,10 @@ func (c *collector) collect(ctx context.Context, b *batch, limits []int64, notBe
 }
 
 // matters reports whether the batch is worth storing. If it is not, the next one covers its ranges.
-func (c *collector) matters(b *batch) bool { return !b.isEmpty() && (!c.lazy || !b.onlyRepeatsMarks()) }
+func (c *collector) matters(b *batch) bool {
+	canWait := c.lazy && time.Now().Before(c.lazyUntil) && b.onlyRepeatsMarks()
+	return !b.isEmpty() && !canWait
+}
 
 // takeQueued reports whether the batch has fixed ends, and has reached them.
 func (c *collector) takeQueued(ctx context.Context, b *batch, limits []int64) (atEnds bool, err error) {

@@ -87,6 +87,7 @@ func (in *inserter) store(ctx context.Context, b *batch) error {
 		}
 	}
 	in.entries, in.written = b.entries, time.Now()
+	in.collector.lazyUntil = in.written.Add(time.Second)
 	return nil
 }
 

@@ -208,6 +208,7 @@ func TestTableNames(t *testing.T) {
 	} {
 		c := parse(t, "tables:\n  - name: "+yaml)
 		want.Inputs = []TableName{c.Tables[0].Name}
+		want.MayRest = true
 		equal(t, c.Targets(), []Target{want})
 		back, err := ParseTableName(want.Name)
 		equal(t, err, nil)

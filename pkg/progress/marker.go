@@ -71,10 +71,12 @@ func (m *Marker) Add(id string, mayRest bool, stored *Rest) (t *MarkedTopic, kep
 
 // Decide says what a topic needs. The caller then calls Mark or Rest.
 func (m *Marker) Decide(t *MarkedTopic, o Occasion) Action {
+	// A heartbeat cannot stand for a mark that vouches for an earlier time, and a reader's sequence has to move on all the same.
+	mayRest := t.mayRest && o.kind().until == 0
 	switch {
-	case !o.NoColumns && (!t.mayRest || t.due || o.LoadBegins || o.kind() != t.promise):
+	case !o.NoColumns && (!mayRest || t.due || o.LoadBegins || o.kind() != t.promise):
 		return SendMark
-	case t.mayRest && !t.resting:
+	case mayRest && !t.resting:
 		return DeclareRest
 	}
 	return Leave

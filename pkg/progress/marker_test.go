@@ -95,20 +95,21 @@ func (m *markerModel) probe(loading *modelTopic) {
 }
 
 func (m *markerModel) check(t *modelTopic, o Occasion, action Action) {
+	mayRest := t.mayRest && (t.noColumns || t.promise <= 0)
 	switch {
 	case t.noColumns && action == SendMark:
 		m.Fatal("a topic without columns was marked")
-	case !t.noColumns && (!t.mayRest || o.LoadBegins) && action != SendMark:
+	case !t.noColumns && (!mayRest || o.LoadBegins) && action != SendMark:
 		m.Fatal("a topic lacks a mark that it needs")
 	case !t.noColumns && (t.writtenSinceMark || t.markPromise != t.promise):
 		m.Fatalf("the last mark does not tell a reader the truth: %+v", t)
-	case t.mayRest && action != SendMark && t.rest == nil:
+	case mayRest && action != SendMark && t.rest == nil:
 		m.Fatal("a topic has neither a mark nor a rest")
-	case t.rest != nil && (!t.mayRest || t.mark == m.clock):
+	case t.rest != nil && (!mayRest || t.mark == m.clock):
 		m.Fatalf("a topic rests that may not, or not yet: %+v", t)
 	case t.rest != nil && *t.rest != Rest{TopicID: t.id, Mark: t.mark, Whole: !t.noColumns && t.promise == whole}:
 		m.Fatalf("the rest %+v does not describe %+v", t.rest, t)
-	case t.mayRest && (t.quiet > 1 && action == SendMark || t.quiet > 2 && action != Leave):
+	case mayRest && (t.quiet > 1 && action == SendMark || t.quiet > 2 && action != Leave):
 		m.Fatalf("an idle topic costs a record: %+v", t)
 	}
 }
