@@ -40,7 +40,7 @@ func newBench(tables int) *bench {
 	for i := range tables {
 		name, text := fmt.Sprint("t", i), column.Type{Kind: column.Text}
 		schema := event.Schema{Epoch: 1, Revision: 1, Partitions: 1, Columns: []column.Column{{ID: 1, Type: text, Key: 1}, {ID: 2, Type: text}}}
-		b.tables = append(b.tables, &table{Table: &tracking.Table{Name: name, Schema: schema}, index: i, output: publisherState{registered: 1, key: []int{0}}})
+		b.tables = append(b.tables, &table{Table: &tracking.Table{Name: name, Schema: schema}, index: i, role: role{mayRest: true}, output: publisherState{registered: 1, key: []int{0}}})
 	}
 	s := &startup{Service: Service{Config: &config.Config{Name: "p", MaxRowBytes: 100}, Log: slog.New(slog.DiscardHandler)}, cursor: &cursor{}}
 	b.producer = s.assemble(b.tables)

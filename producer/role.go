@@ -15,12 +15,12 @@ type role struct {
 	// companions are the tables that need a mark before its changes can be shown in a view. It is one of them, if there are any.
 	// They are given by their places in the configuration.
 	companions []int
+	// mayRest is that of the table's target.
+	mayRest bool
 }
 
-// mayRest reports whether a heartbeat can stand for the table's marks. The enricher and the rules go by the marks themselves.
-func (r role) mayRest() bool { return r.companions == nil && !r.governs }
-
 func roleOf(c *config.Config, targets []config.Target, table config.TableName) (r role) {
+	r.mayRest = slices.ContainsFunc(targets, func(t config.Target) bool { return t.MayRest && t.Inputs[0] == table })
 	if h := c.Hierarchy; h != nil && h.Table == table {
 		r.placing = append(r.placing, h.Parent, h.TraversalIDs, h.Prefix)
 	}

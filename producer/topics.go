@@ -34,7 +34,7 @@ const idleChecks = 30
 // add takes up a table's topic, and reports whether the stored rest, which may be nil, is kept.
 func (o *topics) add(t *table, topic kafka.Topic, stored *progress.Rest) (kept bool) {
 	t.topic.Topic = topic
-	t.topic.marked, kept = o.marker.Add(topic.ID, t.role.mayRest(), stored)
+	t.topic.marked, kept = o.marker.Add(topic.ID, t.role.mayRest, stored)
 	o.all = append(o.all, t)
 	return kept
 }
