@@ -24,7 +24,7 @@ type builder struct {
 }
 
 // maxPlans is far more than any change takes.
-const maxPlans = 200
+const maxPlans = 5000
 
 // settle follows next's plans until it has none. It returns the facts as they are then.
 func (b *builder) settle(ctx context.Context, wishes life.Wishes, next func(life.Facts) life.Plan) (life.Facts, error) {

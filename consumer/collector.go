@@ -214,7 +214,7 @@ func (c *collector) takeFrom(ctx context.Context, b *batch, i int, below int64) 
 		if traced {
 			q.Take()
 		}
-		if b.bytes > c.allowance.bytes() && b.repeat == nil {
+		if b.bytes > c.allowance.bytes() {
 			c.makeRoom(ctx, b)
 		}
 		if b.moves && b.bytes > maxMoveBytes && b.repeat == nil && c.purpose == forLeading {
@@ -229,7 +229,7 @@ func (c *collector) makeRoom(ctx context.Context, b *batch) {
 		b.began = time.Now()
 		b.block.Expect(c.lastSizes)
 	}
-	b.full = b.bytes > c.allowance.bytes()
+	b.full = b.bytes > c.allowance.bytes() && b.repeat == nil // a repeat queues like any batch, but has to reach its ends
 }
 
 // errFolded reports a trace without its move, or any record that is gone from a shortcut's topic.

@@ -1,6 +1,6 @@
 // Package consumer owns every ClickHouse DDL statement and insert, and the offset ledger.
 //
-// Each topic has one owner among the running consumers, with a sink for each shard. A sink has two halves that take turns.
+// Each topic has one owner among the running consumers, with a sink for each shard. A sink has two halves, of which one runs at a time.
 // Its builder carries out what package life decides about the table. Its inserter fills that table by package once's steps, and knows no DDL.
 package consumer
 
@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
@@ -34,6 +35,7 @@ type process struct {
 	advanced   *signal
 	memory     *memory
 	turns      *turns
+	twins      *semaphore.Weighted
 	heartbeats *heartbeats
 	lookout    *lookout
 }
@@ -65,7 +67,7 @@ func (s Service) open(ctx context.Context, db *warehouse.DB) (*process, error) {
 	if err := s.Identity.Check(ctx, identity.Database, identity.Tables); err != nil { // Kafka may have been away at the start
 		return nil, err
 	}
-	p := &process{Service: s, warehouse: db, advanced: new(signal), turns: newTurns(), heartbeats: newHeartbeats(s.Config, s.Kafka)}
+	p := &process{Service: s, warehouse: db, advanced: new(signal), turns: newTurns(), twins: semaphore.NewWeighted(maxTwins), heartbeats: newHeartbeats(s.Config, s.Kafka)}
 	for _, shard := range shards {
 		l := newLedger(shard, s.Identity.Source, p.advanced)
 		if err := l.create(ctx); err != nil {
@@ -87,15 +89,15 @@ func (p *process) run(ctx context.Context) error {
 		topics, targets[t.Topic] = append(topics, t.Topic), t
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return service.Retry(ctx, p.Log, p.heartbeats.follow) })
+	group.Go(func() error { return service.Retry(ctx, p.Log, p.Board.Reporting(wholeStage, p.heartbeats.follow)) })
 	group.Go(func() error { return p.lookout.run(ctx) })
 	group.Go(func() error {
 		return p.Kafka.Share(ctx, p.Log, p.Config.ConsumerGroup(), topics, func(ctx context.Context, topic string, member *kafka.Member) error {
 			work, ctx := errgroup.WithContext(ctx)
 			if topic == topics[0] { // one consumer is enough
 				for _, l := range p.ledgers {
-					r := &relay{heartbeats: p.heartbeats, ledger: l, member: member}
-					work.Go(func() error { return service.Retry(ctx, p.Log, r.run) })
+					r := &relay{heartbeats: p.heartbeats, board: p.Board, ledger: l, member: member}
+					work.Go(func() error { return service.Retry(ctx, p.Log, p.Board.Reporting(wholeStage, r.run)) })
 				}
 			}
 			work.Go(func() error { return p.fill(ctx, targets[topic], member) })

@@ -34,7 +34,7 @@ func (d *decoders) find(ctx context.Context, id event.SchemaID) (*decoder, error
 	switch {
 	case err != nil:
 		return nil, err
-	case schema.Topic != d.topic.Name, t.Schema == nil && schema.Epoch == t.Epoch && schema.Revision <= t.Revision:
+	case schema.Topic != d.topic.Name, t.Schema == nil && schema.Epoch == t.Epoch && schema.Revision < t.Revision:
 		return nil, event.ErrUnknownSchema
 	case schema.Partitions > d.topic.Partitions:
 		return nil, fmt.Errorf("topic %s has been given more partitions", d.topic.Name)

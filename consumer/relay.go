@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"treeline/consumer/layout"
+	"treeline/pkg/control"
 	"treeline/pkg/event"
 	"treeline/pkg/kafka"
 	"treeline/pkg/progress"
@@ -17,6 +18,7 @@ import (
 // relay copies the heartbeats into one shard, where readers of the ledger find them. One insert a second serves all tables that rest.
 type relay struct {
 	heartbeats *heartbeats
+	board      *control.Board
 	ledger     *ledger
 	member     *kafka.Member
 }
@@ -32,7 +34,10 @@ func (r *relay) run(ctx context.Context) error {
 			return fmt.Errorf("write to %s: %w", warehouse.Heartbeats, err)
 		}
 		select {
-		case <-beat:
+		case <-beat: // so the heartbeats are being read, and the last one was stored
+			if err := r.board.Report(ctx, wholeStage, control.Report{}); err != nil {
+				return err
+			}
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

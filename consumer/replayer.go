@@ -11,6 +11,7 @@ import (
 	"treeline/consumer/life"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
+	"treeline/pkg/kafka"
 	"treeline/pkg/warehouse"
 )
 
@@ -26,6 +27,8 @@ type replayer struct {
 	// chased is closed when a chase has ended. err is then nil if the twin has come up to the lead.
 	chased chan struct{}
 	err    error
+	// admitted says that it holds one of the process's places for twins.
+	admitted bool
 	// caughtUp says that the twin has stopped just where the serving table has.
 	caughtUp bool
 
@@ -40,6 +43,22 @@ type replayer struct {
 const replayPause, replayTries = 3 * time.Second, 10
 
 func (r *replayer) running() bool { return r.twin != nil }
+
+// maxTwins bounds the replays of tables that may rest. Each keeps its turn throughout, and the other tables need theirs.
+const maxTwins = kafka.MaxTableFeeds / 4
+
+// admit reports whether the table's replay can have a place now.
+func (r *replayer) admit() bool {
+	r.admitted = r.admitted || r.target.MayRest && r.twins.TryAcquire(1)
+	return r.admitted || !r.target.MayRest
+}
+
+func (r *replayer) dismiss() {
+	if r.admitted {
+		r.twins.Release(1)
+	}
+	r.admitted = false
+}
 
 // hear brings the wishes up to date with the operator's request.
 func (r *replayer) hear(ctx context.Context, wishes *life.Wishes) error {
@@ -56,9 +75,9 @@ func (r *replayer) subject() control.Subject {
 	return control.Subject{Stage: control.Replay, Target: r.target.Name}
 }
 
-// start has the twin made, if one is wanted, and sets it going.
+// start has the twin made that is wanted, and sets it going.
 func (r *replayer) start(ctx context.Context, b *builder, facts *life.Facts, serving []warehouse.Entry) error {
-	if err := r.reportRefusal(ctx); err != nil || !facts.WantsTwin() || time.Now().Before(r.notBefore) {
+	if err := r.reportRefusal(ctx); err != nil || time.Now().Before(r.notBefore) {
 		return err
 	}
 	if facts.Twin.Exists() {
@@ -94,10 +113,10 @@ func (r *replayer) tend(ctx context.Context, facts *life.Facts, serving *inserte
 		return false, err
 	}
 	switch {
-	case r.unreported != nil, facts.Twin.Exists() && !facts.KeepsTwin():
+	case r.unreported != nil, facts.Twin.Exists() && !facts.KeepsTwin(), r.admitted && !facts.WantsTwin():
 		return true, nil
 	case !r.running():
-		return facts.WantsTwin() && time.Now().After(r.notBefore), nil
+		return facts.WantsTwin() && time.Now().After(r.notBefore) && r.admit(), nil
 	}
 	r.lead.Store(new(positions(serving.entries)))
 	select {

@@ -14,7 +14,7 @@ import (
 	"treeline/pkg/warehouse"
 )
 
-// sink keeps one table on one shard. It lets the builder and the inserter take turns. After any error a new sink starts from the ledger.
+// sink keeps one table on one shard. It runs either the builder or the inserter, never both. After any error a new sink starts from the ledger.
 type sink struct {
 	*assignment
 	reports  *shardReports
@@ -36,6 +36,7 @@ func newSink(a *assignment, reports *shardReports) *sink {
 func (s *sink) run(ctx context.Context) error {
 	defer func() {
 		s.replayer.stop()
+		s.replayer.dismiss()
 		if s.inserter != nil {
 			s.sleeper.endTurn(s.inserter)
 		}
@@ -77,11 +78,15 @@ func (s *sink) build(ctx context.Context) (err error) {
 	if old != nil {
 		s.inserter.collector.succeed(old.collector, positions(t.Entries))
 	}
-	if wishes.Met != nil && old.table.Epoch < t.Epoch {
+	if m := wishes.Met; m != nil && old.table.Epoch < t.Epoch && slices.Equal(positions(t.Entries), positions(m.At)) {
 		s.inserter.startsEmpty()
 	}
 	s.sleeper.since = time.Now()
-	if s.facts.WantsTwin() && !s.sleeper.isAwake() {
+	if !s.facts.WantsTwin() || !s.replayer.admit() {
+		s.replayer.dismiss()
+		return s.replayer.reportRefusal(ctx)
+	}
+	if !s.sleeper.isAwake() {
 		if err := s.sleeper.wakeInTurn(ctx); err != nil {
 			return err
 		}

@@ -19,8 +19,9 @@ type sleeper struct {
 	awake bool
 	// since is when it last woke, fell asleep or changed its table, and busy when a batch last had records.
 	since, busy time.Time
-	// drained is the rest at which it was last seen to have read the whole topic.
-	drained progress.Rest
+	// drained says that it has been seen to have read the whole topic since it fell asleep. drainedAt is the topic's rest at that time, if it had one.
+	drained   bool
+	drainedAt progress.Rest
 }
 
 const (
@@ -77,6 +78,7 @@ func (s *sleeper) doze(ctx context.Context, in *inserter) (event.Time, error) {
 	} else if unread {
 		return 0, s.wakeInTurn(ctx)
 	}
+	// A rest commits later than its mark, so a table that has read the whole topic has read that mark.
 	sound := in.table.Schema != nil && !slices.ContainsFunc(in.entries, func(e warehouse.Entry) bool { return e.Gap != 0 })
 	if news.rest.Whole && sound && !hasPassed(in.entries, news.rest) {
 		err := in.passMark(ctx, news.rest.Mark)
@@ -93,10 +95,10 @@ func (s *sleeper) doze(ctx context.Context, in *inserter) (event.Time, error) {
 
 // hasUnread asks Kafka only if the heartbeats leave a doubt. It fails for a topic that has been replaced.
 func (s *sleeper) hasUnread(ctx context.Context, in *inserter, news topicNews) (bool, error) {
-	if news.rests && (hasPassed(in.entries, news.rest) || news.rest == s.drained) {
+	if news.rests && (hasPassed(in.entries, news.rest) || s.drained && news.rest == s.drainedAt) {
 		return false, nil
 	}
-	if !news.rests && !news.producing && s.drained.TopicID != "" {
+	if !news.rests && !news.producing && s.drained {
 		return false, nil
 	}
 	if err := s.Kafka.Unchanged(ctx, s.topic); err != nil {
@@ -108,12 +110,10 @@ func (s *sleeper) hasUnread(ctx context.Context, in *inserter, news topicNews) (
 	}
 	for i, p := range s.partitions {
 		if in.entries[i].Position != ends[p] {
-			s.drained = progress.Rest{}
 			return true, nil
 		}
 	}
-	s.drained = news.rest
-	s.drained.TopicID = s.topic.ID
+	s.drained, s.drainedAt = true, news.rest
 	return false, nil
 }
 
@@ -126,6 +126,7 @@ func (s *sleeper) wakeInTurn(ctx context.Context) error {
 
 // wake follows the taking of a turn.
 func (s *sleeper) wake(ctx context.Context) error {
-	s.awake, s.since, s.busy = true, time.Now(), time.Now()
+	s.awake, s.drained = true, false
+	s.since, s.busy = time.Now(), time.Now()
 	return s.Kafka.Unchanged(ctx, s.topic)
 }

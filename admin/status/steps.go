@@ -144,6 +144,9 @@ func (v *verdict) consumer(t *Table, target config.Target, upstream *Step) *Step
 	}
 
 	own := v.report(control.Consumer, t.Name)
+	if own.Text == "" && target.MayRest {
+		own = v.report(control.Consumer, "") // it may be about the heartbeats
+	}
 	switch g := v.log.groups[consumerStage]; {
 	case g.members == 0:
 		v.blame(s, down, "", absent(consumerStage, v.report(control.Consumer, "")))

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 
+	"treeline/pkg/tracking"
 	"treeline/pkg/warehouse"
 )
 
@@ -47,12 +48,17 @@ func (a Additions) Digest() string {
 // token matches a string, a quoted name, or a word together with the bracket that would make it a function's.
 var token = regexp.MustCompile("'(?:[^'\\\\]|\\\\.)*'|`(?:[^`\\\\]|\\\\.)*`|\\w+\\(?")
 
-// following returns the additions with the new names of renamed columns. A name that another column has taken stays, as after a swap of twins.
+// following returns the additions with the new names of renamed columns. A name that a twin or a new column has taken stays.
 func (a Additions) following(l Layout) Additions {
 	renamed := map[string]string{}
 	for _, c := range l.columns {
-		if old, existed := a.columns[c.Comment]; existed && !l.has(old.Name) {
+		if old, existed := a.columns[c.Comment]; existed && old.Name != c.Name {
 			renamed[old.Name] = c.Name
+		}
+	}
+	for _, c := range l.columns {
+		if old, existed := a.columns[c.Comment]; !existed || tracking.NamedAfter(old.Name, c.Name) {
+			delete(renamed, c.Name)
 		}
 	}
 	follow := func(sql string) string {

@@ -10,16 +10,26 @@ import (
 	"treeline/pkg/warehouse"
 )
 
-// Alterations returns the ALTER TABLE clauses that take a table with the given columns, by comment,
-// to the layout. Each is a statement of its own; after a crash between two, the rest follow from the columns again.
-func (l Layout) Alterations(existing map[string]Column) []string {
-	var drops, first, second, retypes, adds []string
+// changes is what takes a table to a layout, in the order in which it has to be done.
+type changes struct {
+	drops   []string
+	renames []renaming
+	// rest has the clauses that change types and add columns.
+	rest []string
+}
+
+type renaming struct{ from, to string }
+
+// changesFrom takes a table's columns by comment.
+func (l Layout) changesFrom(existing map[string]Column) (c changes) {
+	var later []renaming
+	var adds []string
 	taken := map[string]bool{}
 	for _, comment := range slices.Sorted(maps.Keys(existing)) {
 		if slices.ContainsFunc(l.columns, func(f Column) bool { return f.Comment == comment }) {
 			taken[existing[comment].Name] = true
 		} else {
-			drops = append(drops, "DROP COLUMN "+warehouse.Quote(existing[comment].Name))
+			c.drops = append(c.drops, existing[comment].Name)
 		}
 	}
 	for i, f := range l.columns {
@@ -29,23 +39,49 @@ func (l Layout) Alterations(existing map[string]Column) []string {
 			continue
 		}
 		if old.Name != f.Name && taken[f.Name] { // columns are swapping names
-			parked := "_" + f.Comment
-			if old.Name != parked {
-				first = append(first, rename(old.Name, parked))
+			aside := "_" + f.Comment
+			if old.Name != aside {
+				c.renames = append(c.renames, renaming{old.Name, aside})
 			}
-			second = append(second, rename(parked, f.Name))
+			later = append(later, renaming{aside, f.Name})
 		} else if old.Name != f.Name {
-			first = append(first, rename(old.Name, f.Name))
+			c.renames = append(c.renames, renaming{old.Name, f.Name})
 		}
 		if old.Type != f.Type {
-			retypes = append(retypes, "MODIFY COLUMN "+warehouse.Quote(f.Name)+" "+f.Type)
+			c.rest = append(c.rest, "MODIFY COLUMN "+warehouse.Quote(f.Name)+" "+f.Type)
 		}
 	}
-	clauses := slices.Concat(drops, first, second, retypes)
+	c.renames = append(c.renames, later...)
 	if adds != nil {
-		clauses = append(clauses, strings.Join(adds, ", ")) // together, since an array's flag depends on whether the array is new
+		c.rest = append(c.rest, strings.Join(adds, ", ")) // together, since an array's flag depends on whether the array is new
 	}
-	return clauses
+	return c
+}
+
+// NextAlterations returns the first ALTER TABLE clauses that take a table with the given columns, by comment, to the layout.
+// Each is a statement of its own. Afterwards, or after a crash between two, the rest follow from the columns again.
+//
+// The names in the inexact column follow one rename at a time. An update for several could not be repeated, if one took another's name.
+func (l Layout) NextAlterations(existing map[string]Column) []string {
+	switch c := l.changesFrom(existing); {
+	case c.drops != nil:
+		var dropped []renaming
+		var clauses []string
+		for _, name := range c.drops {
+			dropped, clauses = append(dropped, renaming{from: name}), append(clauses, "DROP COLUMN "+warehouse.Quote(name))
+		}
+		return append([]string{updateInexact(dropped...)}, clauses...)
+	case c.renames != nil:
+		r := c.renames[0]
+		return []string{updateInexact(r), RenameColumn + warehouse.Quote(r.from) + " TO " + warehouse.Quote(r.to)}
+	default:
+		return c.rest
+	}
+}
+
+// NeedsRename reports whether a rename is among the changes that are due.
+func (l Layout) NeedsRename(existing map[string]Column) bool {
+	return l.changesFrom(existing).renames != nil
 }
 
 func (l Layout) position(i int) string {
@@ -58,10 +94,6 @@ func (l Layout) position(i int) string {
 // These start the clauses that are treated apart.
 const RenameColumn, ModifyComment, Update = "RENAME COLUMN ", "MODIFY COMMENT ", "UPDATE "
 
-func rename(from, to string) string {
-	return RenameColumn + warehouse.Quote(from) + " TO " + warehouse.Quote(to)
-}
-
 // NeedsCopy reports whether a column of the sort key changes, which ClickHouse cannot do in place.
 func (l Layout) NeedsCopy(existing map[string]Column) bool {
 	return slices.ContainsFunc(l.columns, func(f Column) bool {
@@ -70,21 +102,19 @@ func (l Layout) NeedsCopy(existing map[string]Column) bool {
 	})
 }
 
-// InexactUpdate returns the clause that makes the names in the inexact column follow renames and drops, or "".
-func (l Layout) InexactUpdate(existing map[string]Column) string {
+// renamedInexact returns the value of the inexact column under new names. A name of "" drops the entry.
+func renamedInexact(renames []renaming) string {
 	var from, to []string
-	for _, comment := range slices.Sorted(maps.Keys(existing)) {
-		old := warehouse.Literal(existing[comment].Name)
-		i := slices.IndexFunc(l.columns, func(f Column) bool { return f.Comment == comment })
-		if i < 0 {
-			from, to = append(from, old), append(to, "''")
-		} else if l.columns[i].Name != existing[comment].Name {
-			from, to = append(from, old), append(to, warehouse.Literal(l.columns[i].Name))
-		}
+	for _, r := range renames {
+		from, to = append(from, warehouse.Literal(r.from)), append(to, warehouse.Literal(r.to))
 	}
-	if from == nil {
-		return ""
+	return fmt.Sprintf("mapFilter((_k, _v) -> _k != '', mapApply((_k, _v) -> (transform(_k, [%s], [%s], _k), _v), %s))", strings.Join(from, ", "), strings.Join(to, ", "), column.Inexact)
+}
+
+func updateInexact(renames ...renaming) string {
+	var from []string
+	for _, r := range renames {
+		from = append(from, warehouse.Literal(r.from))
 	}
-	return fmt.Sprintf(Update+"%[1]s = mapFilter((_k, _v) -> _k != '', mapApply((_k, _v) -> (transform(_k, [%[2]s], [%[3]s], _k), _v), %[1]s)) WHERE hasAny(mapKeys(%[1]s), [%[2]s])",
-		column.Inexact, strings.Join(from, ", "), strings.Join(to, ", "))
+	return fmt.Sprintf(Update+"%[1]s = %[2]s WHERE hasAny(mapKeys(%[1]s), [%[3]s])", column.Inexact, renamedInexact(renames), strings.Join(from, ", "))
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -70,6 +71,41 @@ func applyClause(t *testing.T, columns map[string]Column, clause string) {
 	}
 }
 
+// alterAll applies clauses until none is left, or until so many have been. It returns those that change columns.
+// inexact holds, by name, the comment of the column that each entry was written for.
+func alterAll(t *testing.T, to Layout, columns map[string]Column, inexact map[string]string, most int) (clauses []string) {
+	t.Helper()
+	for next := to.NextAlterations(columns); next != nil; next = to.NextAlterations(columns) {
+		for _, clause := range next {
+			if most--; most < 0 {
+				return clauses
+			}
+			if lists := transformed.FindStringSubmatch(clause); lists != nil {
+				applyUpdate(inexact, strings.Split(lists[1], ", "), strings.Split(lists[2], ", "))
+			} else {
+				applyClause(t, columns, clause)
+				clauses = append(clauses, clause)
+			}
+		}
+	}
+	return clauses
+}
+
+var transformed = regexp.MustCompile(`transform\(_k, \[(.*?)\], \[(.*?)\]`)
+
+func applyUpdate(inexact map[string]string, from, to []string) {
+	before := maps.Clone(inexact)
+	clear(inexact)
+	for name, comment := range before {
+		if i := slices.Index(from, "'"+name+"'"); i >= 0 {
+			name = strings.Trim(to[i], "'")
+		}
+		if name != "" {
+			inexact[name] = comment
+		}
+	}
+}
+
 func TestAlterations(t *testing.T) {
 	for change, want := range map[[2]string][]string{
 		{"ab", "ab"}:  nil,
@@ -77,7 +113,7 @@ func TestAlterations(t *testing.T) {
 		{"ab", "a-b"}: {"DROP COLUMN `b`", "ADD COLUMN `b` Int32 COMMENT 'treeline:2' AFTER `a`"},
 		{"ab", "-a"}:  {"DROP COLUMN `a`", "RENAME COLUMN `b` TO `a`"},
 	} {
-		if got := lettered(change[1]).Alterations(fieldsByComment(lettered(change[0]))); !slices.Equal(got, want) {
+		if got := alterAll(t, lettered(change[1]), fieldsByComment(lettered(change[0])), map[string]string{}, 100); !slices.Equal(got, want) {
 			t.Errorf("%v: got %q, want %q", change, got, want)
 		}
 	}
@@ -96,17 +132,18 @@ func TestAlterationsResumeAfterAnyStatement(t *testing.T) {
 	}
 	for _, change := range changes {
 		from, to := lettered(change[0]), lettered(change[1])
-		clauses := to.Alterations(fieldsByComment(from))
-		for done := range len(clauses) + 1 {
-			columns := fieldsByComment(from)
-			for _, clause := range clauses[:done] {
-				applyClause(t, columns, clause)
+		for done := range 24 {
+			columns, inexact, wantInexact := fieldsByComment(from), map[string]string{}, map[string]string{}
+			for comment, c := range columns {
+				inexact[c.Name] = comment
+				if now := to.column(comment); now.Name != "" {
+					wantInexact[now.Name] = comment
+				}
 			}
-			for _, clause := range to.Alterations(columns) {
-				applyClause(t, columns, clause)
-			}
-			if !maps.Equal(columns, fieldsByComment(to)) {
-				t.Fatalf("%v, resumed after %q: got %v", change, clauses[:done], columns)
+			first := alterAll(t, to, columns, inexact, done)
+			alterAll(t, to, columns, inexact, 100)
+			if !maps.Equal(columns, fieldsByComment(to)) || !maps.Equal(inexact, wantInexact) {
+				t.Fatalf("%v, resumed after %q: got %v, and the inexact values %v", change, first, columns, inexact)
 			}
 		}
 	}

@@ -57,3 +57,13 @@ func TestATableAsCreatedHasNoAdditions(t *testing.T) {
 		t.Errorf("it has %+v", added)
 	}
 }
+
+func TestAdditionsFollowTheirColumnUnlessATwinTakesItsName(t *testing.T) {
+	for other, want := range map[string]string{"made": "TTL `former` +", "at_convert_to_date": "TTL at +"} {
+		old := ParseDefinition("CREATE TABLE t (`at` Date COMMENT 'treeline:2', `" + other + "` Date COMMENT 'treeline:3') ENGINE = E ORDER BY id TTL at + 1")
+		l := New(&event.Schema{Columns: []column.Column{{ID: 1, Name: "id", Key: 1}, {ID: 2, Name: "former"}, {ID: 3, Name: "at"}}}, config.Target{})
+		if sql := l.CreateSQL("t", warehouse.Table{}, Storage{}, old.Additions(l, Storage{}), nil); !strings.Contains(sql, want) {
+			t.Errorf("after %s took the name, %q is missing from %s", other, want, sql)
+		}
+	}
+}

@@ -5,6 +5,7 @@ package layout
 import (
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -120,22 +121,32 @@ func (l Layout) CountSinceSQL(table string, partition int32, since event.Version
 
 // CopySQL returns the statement that fills a table of this layout, with these additions, from one with the given definition.
 func (l Layout) CopySQL(table, from string, old Definition, added Additions) string {
-	var oldNames, names []string
+	var renames []renaming
+	for _, comment := range slices.Sorted(maps.Keys(old.Columns)) {
+		renames = append(renames, renaming{old.Columns[comment].Name, l.column(comment).Name})
+	}
+	var names, values []string
 	for _, c := range l.columns {
-		if was, exists := old.Columns[c.Comment]; exists {
-			oldNames, names = append(oldNames, was.Name), append(names, c.Name)
+		if was, exists := old.Columns[c.Comment]; c.Name == column.Inexact {
+			names, values = append(names, c.Name), append(values, renamedInexact(renames))
+		} else if exists {
+			names, values = append(names, c.Name), append(values, warehouse.Quote(was.Name))
 		}
 	}
 	for _, name := range added.stored {
 		if slices.Contains(old.added.stored, name) {
-			oldNames, names = append(oldNames, name), append(names, name)
+			names, values = append(names, name), append(values, warehouse.Quote(name))
 		}
 	}
-	return fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", table, quoteAll(names), quoteAll(oldNames), from)
+	return fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", table, quoteAll(names), strings.Join(values, ", "), from)
 }
 
-func (l Layout) has(name string) bool {
-	return slices.ContainsFunc(l.columns, func(c Column) bool { return c.Name == name })
+// column returns the one with that comment, or else zero.
+func (l Layout) column(comment string) Column {
+	if i := slices.IndexFunc(l.columns, func(c Column) bool { return c.Comment == comment }); i >= 0 {
+		return l.columns[i]
+	}
+	return Column{}
 }
 
 func quoteAll(names []string) string {

@@ -181,7 +181,7 @@ func (r *trial) checkEnd() {
 	switch {
 	case len(r.tables) != 1, t.Revision != schema.Revision, t.Replay < r.replay, r.ledger[t.UUID].Position != int64(len(r.topic)):
 		r.Fatalf("%d tables are left; the serving one is %+v at %+v", len(r.tables), t.Table, r.ledger[t.UUID])
-	case len(layout.New(schema, target).Alterations(t.columns))+len(t.permits) > 0:
+	case len(layout.New(schema, target).NextAlterations(t.columns))+len(t.permits) > 0:
 		r.Fatalf("the columns are %v, with the permits %v", t.columns, t.permits)
 	case t.blanked:
 		r.Fatal("the table has lost a column's values")

@@ -3,7 +3,6 @@ package life
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"treeline/consumer/layout"
 	"treeline/pkg/warehouse"
@@ -27,8 +26,7 @@ func restamp(t warehouse.Table) Step {
 // renames in the parts alone: the next merge blanks the column, or no later change of the table ever ends (ClickHouse issue 113459).
 func (f Facts) mayBeTorn(t Table) bool {
 	l := layout.New(t.Schema, f.Target)
-	isRename := func(clause string) bool { return strings.HasPrefix(clause, layout.RenameColumn) }
-	return t.OlderThanServer && !l.NeedsCopy(t.Definition.Columns) && slices.ContainsFunc(l.Alterations(t.Definition.Columns), isRename)
+	return t.OlderThanServer && !l.NeedsCopy(t.Definition.Columns) && l.NeedsRename(t.Definition.Columns)
 }
 
 // fit gives a table the columns of the schema in its stamp, and the configuration's indexes.
@@ -59,14 +57,11 @@ func (f Facts) fitColumns(t Table, l layout.Layout) (plan Plan) {
 			alter("DROP INDEX " + warehouse.Quote(name))
 		}
 	}
-	if clause := l.InexactUpdate(existing); clause != "" {
-		alter(clause)
-	}
 	if l.NeedsCopy(existing) {
 		copying := f.copy(t, "a column of its sort key has changed")
 		return Plan{copying.Why, append(plan.Steps, copying.Steps...)}
 	}
-	for _, clause := range l.Alterations(existing) {
+	for _, clause := range l.NextAlterations(existing) {
 		alter(clause)
 		plan.Why = "altering the table's columns"
 	}

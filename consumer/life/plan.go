@@ -21,7 +21,9 @@ func Next(f Facts) Plan {
 		return revokePermits(t)
 	case f.Met != nil && f.Met.Epoch > t.Epoch:
 		return f.beginEpoch(t)
-	case t.Schema == nil: // it can take nothing until the next epoch
+	case t.Schema == nil && f.Met != nil: // the registry has lost the stamp's schema, and the topic supplies one
+		return f.revise(t)
+	case t.Schema == nil:
 		return Plan{}
 	case f.Folded == t.UUID:
 		return f.refill(t, "compaction has removed part of a change that the table had yet to take")
@@ -30,9 +32,8 @@ func Next(f Facts) Plan {
 		return plan
 	}
 	switch {
-	case f.Met != nil && f.Met.Revision > t.Revision: // the stamp goes first, so that the facts say what is left to do
-		t.Revision, t.Stamp.Schema = f.Met.Revision, f.Met.ID
-		return Plan{Steps: []Step{restamp(t.Table)}}
+	case f.Met != nil && f.Met.Revision > t.Revision:
+		return f.revise(t)
 	case t.Name != f.Target.Table && Whole(t.Entries):
 		return Plan{"the rebuilt table is whole, and takes the old one's place", f.promote(t)}
 	}
@@ -91,6 +92,12 @@ func (f Facts) beginEpoch(t Table) Plan {
 	return Plan{"rebuilding the table; readers keep the old rows until it is whole", f.succeed(stamp, m.Schema, start)}
 }
 
+// revise gives a table a later schema of its epoch. The stamp goes first, so that the facts say what is left to do.
+func (f Facts) revise(t Table) Plan {
+	t.Revision, t.Stamp.Schema = f.Met.Revision, f.Met.ID
+	return Plan{Steps: []Step{restamp(t.Table)}}
+}
+
 // refill makes a successor within the epoch. Its stamp has a higher Replay, which tells it from the table that it replaces.
 func (f Facts) refill(t Table, why string) Plan {
 	stamp := t.Stamp
@@ -105,7 +112,7 @@ func (f Facts) succeed(stamp warehouse.Stamp, schema *event.Schema, start []ware
 	return append(steps, f.create(warehouse.Table{Name: warehouse.NextName(f.Target.Table), Stamp: stamp}, schema, start, Table{})...)
 }
 
-// create is the one way to make a table. Its ledger comes first, or a crash would leave it at the start of the topic.
+// create is the one way to make a table. It has its ledger before it has its name, or a crash would leave it at the start of the topic.
 func (f Facts) create(t warehouse.Table, schema *event.Schema, start []warehouse.Entry, copyOf Table) []Step {
 	l, model := layout.New(schema, f.Target), f.Serving
 	if !model.Exists() {
@@ -113,7 +120,15 @@ func (f Facts) create(t warehouse.Table, schema *event.Schema, start []warehouse
 	}
 	added := model.Additions(l, f.Storage)
 	t.UUID, t.Carried, t.Columns = f.NewUUID, added.Digest(), f.describe(schema)
-	return []Step{Record{t.UUID, start}, Create{Table: t, Layout: l, Additions: added, CopyOf: copyOf}}
+	record, create := Record{t.UUID, start}, Create{Table: t, Layout: l, Additions: added, CopyOf: copyOf}
+	switch {
+	case copyOf.Exists(): // it is a draft
+		return []Step{create, record}
+	case t.Carried != "": // ClickHouse may refuse it again and again, which must leave no lines behind
+		create.Table.Name = f.newDraft()
+		return []Step{create, record, Rename{create.Table.Name, t.Name}}
+	}
+	return []Step{record, create}
 }
 
 // copy replaces a table without reading the topic or the source.

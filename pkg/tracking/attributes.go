@@ -27,7 +27,7 @@ func (s *sighting) former() []string { return s.now.Names[:len(s.now.Names)-1] }
 
 // isTwin reports whether the column has been renamed, and has only ever been called after the name that it has now.
 func (s *sighting) isTwin() bool {
-	return len(s.former()) > 0 && !slices.ContainsFunc(s.former(), func(name string) bool { return !namedAfter(name, s.source.Name) })
+	return len(s.former()) > 0 && !slices.ContainsFunc(s.former(), func(name string) bool { return !NamedAfter(name, s.source.Name) })
 }
 
 // inherit lets the configuration know the column by another column's names too.

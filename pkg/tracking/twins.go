@@ -19,8 +19,8 @@ var (
 	conversion = regexp.MustCompile(`_(convert_to_[a-z0-9_]+|for_type_change)$`)
 )
 
-// namedAfter reports whether twin is a name for the replacement of the column named original.
-func namedAfter(twin, original string) bool {
+// NamedAfter reports whether twin is a name for the replacement of the column named original.
+func NamedAfter(twin, original string) bool {
 	twin, original = strings.ToLower(twin), strings.ToLower(original)
 	return slices.ContainsFunc([]string{original, strings.TrimSuffix(original, "_id")}, func(stem string) bool {
 		before, after, found := strings.Cut(twin, stem)
@@ -29,9 +29,9 @@ func namedAfter(twin, original string) bool {
 }
 
 // copies reports whether a column named twin, of type t, is taken to hold the values of the column named original
-// even while both exist. That asks for more than namedAfter, since email_new may well hold something else than email.
+// even while both exist. That asks for more than NamedAfter, since email_new may well hold something else than email.
 func copies(twin string, t column.Type, original string) bool {
-	return namedAfter(twin, original) && (t.IsInteger() || conversion.MatchString(twin))
+	return NamedAfter(twin, original) && (t.IsInteger() || conversion.MatchString(twin))
 }
 
 // widens reports whether t is a larger integer than old, or an array of them.

@@ -21,7 +21,7 @@ func TestNamedAfter(t *testing.T) {
 		"author_id_convert_to_bigint": true, "author_id_big": true, "new_author_id": true, "author_big": true, "Author_ID64": true,
 		"author_id": false, "author_id_secret": false, "author_newsletter": false, "salary_big": false, "big": false,
 	} {
-		if got := namedAfter(twin, "author_id"); got != want {
+		if got := NamedAfter(twin, "author_id"); got != want {
 			t.Errorf("%s: got %t", twin, got)
 		}
 	}

@@ -85,6 +85,11 @@ func TestGaps(t *testing.T) {
 		},
 		{name: "schemas deleted", steps: []step{deleteTopic("{name}._schemas"), untilLog("_schemas was deleted"), wait, stopped(sql(deleteRow))}},
 		{
+			name: "schemas deleted before the consumer has met a new one", services: "producer consumer",
+			steps: []step{stop("consumer"), sql("ALTER TABLE t ADD n int DEFAULT 3"), untilLog("columns changed"), stop("producer"), deleteTopic("{name}._schemas"),
+				start("producer"), sql(deleteRow), untilDeletePublished("t"), start("consumer")},
+		},
+		{
 			name: "unread records deleted", before: tableU, settings: tAndU, compare: tables("t", "u"), services: separate,
 			steps: []step{
 				stop("consumer"), sql(deleteRow), untilDeletePublished("t"), deleteRecords("{name}.public.t"), start("consumer"),

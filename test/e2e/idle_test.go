@@ -42,6 +42,15 @@ func leftAlone(table string, steps ...step) step {
 	}
 }
 
+func untilStatusSays(text string) step {
+	return func(p *pipeline) {
+		p.until("status says "+text, func() bool {
+			output, status := p.command("status")
+			return status == 1 && strings.Contains(output, text)
+		})
+	}
+}
+
 func TestIdleTables(t *testing.T) {
 	idle := func(name string, steps ...step) scenario {
 		return scenario{name: name, before: tableU, settings: tAndU, compare: tables("t", "u"), services: "producer consumer", steps: append([]step{untilResting(2), wait}, steps...)}
@@ -68,11 +77,14 @@ func TestIdleTables(t *testing.T) {
 			asleep, ch("ALTER TABLE {name}.siphon_u ADD CONSTRAINT refusal CHECK id < 0"), sql("UPDATE u SET w = 'refused'"),
 			untilLog("VIOLATED_CONSTRAINT"), untilResting(2), fails("wait --timeout 3s", "waiting for public.u"),
 			ch("ALTER TABLE {name}.siphon_u DROP CONSTRAINT refusal")),
+		idle("a heartbeat that cannot be stored",
+			ch("ALTER TABLE {name}.treeline_heartbeat ADD CONSTRAINT refusal CHECK position < 0"), heldUp("write to treeline_heartbeat"),
+			untilStatusSays("treeline_heartbeat"), ch("ALTER TABLE {name}.treeline_heartbeat DROP CONSTRAINT refusal"), wait, succeeds("status", "healthy")),
 		idle("one that is dropped in its sleep", asleep, ch("DROP TABLE {name}.siphon_u SYNC"), wait, tables("u"), asleep, ch("DROP DATABASE {name} SYNC")),
 		idle("one that is replayed in its sleep", asleep, ch("ALTER TABLE {name}.siphon_t UPDATE v = 'damaged' WHERE true SETTINGS mutations_sync = 1"), succeeds("replay t")),
 		{
 			name: "more tables than feeds", before: create.String(), settings: "tables: [{name: t}" + list.String() + "]", compare: tables(names...),
-			steps: []step{sql(write.String())},
+			steps: []step{sql(write.String()), succeeds("replay " + strings.Join(names, " "))},
 		},
 	})
 }
