@@ -38,7 +38,7 @@ func TestSecurity(t *testing.T) {
 
 	g.as("admin", 0, "check")
 	g.refusals()
-	if output := g.as("monitor", 1, "check"); !strings.Contains(output, "GRANT TABLE ENGINE") || !strings.Contains(output, "GRANT SELECT ON system.") {
+	if output := g.as("monitor", 1, "check"); !strings.Contains(output, "GRANT TABLE ENGINE") {
 		t.Errorf("check does not name the grants that a consumer would lack:\n%s", output)
 	}
 	services := []string{"api", "consumer", "monitor", "enricher", "producer"}

@@ -235,7 +235,7 @@ func TestShortcuts(t *testing.T) {
 			for _, view := range []string{"fast", "plain"} {
 				p.ch("ALTER TABLE {name}." + view + " MODIFY TTL toDateTime(0) + INTERVAL id SECOND WHERE id % 2 = 0 SETTINGS mutations_sync = 1")
 			}
-			all(inspected, likePlain, untilLog("has a TTL"), succeeds("replay fast plain"))(p)
+			all(inspected, likePlain, untilLog("has a TTL"), ch("ALTER TABLE {name}.fast REMOVE TTL"), ch("ALTER TABLE {name}.plain REMOVE TTL"), succeeds("replay fast plain"))(p)
 		}),
 		shopScenario("the view answers if its rule reads what the counts lack",
 			reconfigure(strings.ReplaceAll(shopSettings, "banned IS NULL AND", "COLUMNS('^due$') IS NULL AND")), wait, likePlain, untilLog("the rule reads due"), reconfigure(shopSettings),

@@ -26,15 +26,17 @@ import (
 
 // The mixer has its way with t. ticks only grows, so an audit must see each of its rows once; the generated column
 // has each one read by key. The 2000 below zero are there from the start, and stay under root 1 through every move.
+// No view reads seldom, which rests between its few writes.
 const (
 	soakSchema = `
 		CREATE TABLE namespaces (id int PRIMARY KEY, parent int); INSERT INTO namespaces VALUES (1, NULL), (10, 1), (20, 1), (100, 10);
 		CREATE TABLE t (id int PRIMARY KEY, token text DEFAULT '` + secret + `', home int DEFAULT 100); INSERT INTO t VALUES (0);
 		CREATE TABLE ticks (id serial PRIMARY KEY, home int, twice int GENERATED ALWAYS AS (2 * id) STORED, lasting bool DEFAULT false);
 		INSERT INTO ticks (id, home, lasting) SELECT generate_series(-2000, -1), 100, true;
+		CREATE TABLE seldom (id int PRIMARY KEY, n int) PARTITION BY RANGE (id);
 		CREATE TABLE links (id serial PRIMARY KEY, tick int, label int);` + secretsSchema
 	soakSettings = `
-tables: [{name: t, exclude: [token]}, {name: namespaces}, {name: ticks}, {name: links}, ` + secretsTables + `]
+tables: [{name: t, exclude: [token]}, {name: namespaces}, {name: ticks}, {name: links}, {name: seldom}, ` + secretsTables + `]
 hierarchy:
   table: namespaces
   parent: parent
@@ -54,6 +56,8 @@ type campaign struct {
 	random *rand.Rand
 	mixer  *mixer
 	author *author
+	// stirs counts the writes to seldom.
+	stirs int
 	// answers counts those that the oracle has checked.
 	answers int
 	// writing is held for each of the application's transactions. Whoever takes it knows that none is in doubt.
@@ -143,7 +147,10 @@ func (c *campaign) round(faults []fault) {
 	c.crashed = false
 	c.under(together(c.read(), c.view()), func(p *pipeline) {
 		p.under(together(c.work, c.keepSecrets), func(*pipeline) {
-			for _, f := range faults {
+			for i, f := range faults {
+				if i%2 == 0 {
+					c.stir()
+				}
 				c.idle(1500 * time.Millisecond)
 				c.Log(f.name)
 				f.inject(c)
@@ -155,6 +162,22 @@ func (c *campaign) round(faults []fault) {
 	}
 	c.commands = nil
 	c.check()
+}
+
+// stir gives seldom a new partition, changes all its rows, and drops the oldest of three partitions.
+func (c *campaign) stir() {
+	c.stirs++
+	conn, err := pgx.Connect(c.Context(), c.url(c.name, c.name)) // a fault may have cut any session
+	c.must(err)
+	defer func() { c.must(conn.Close(c.Context())) }()
+	for _, statement := range []string{
+		fmt.Sprintf("CREATE TABLE seldom%d PARTITION OF seldom FOR VALUES FROM (%[1]d0) TO (%d0)", c.stirs, c.stirs+1),
+		fmt.Sprintf("INSERT INTO seldom SELECT generate_series(%d0, %[1]d9), 0; UPDATE seldom SET n = n + 1", c.stirs),
+		fmt.Sprintf("DROP TABLE IF EXISTS seldom%d", max(c.stirs-2, 0)),
+	} {
+		_, err := conn.Exec(c.Context(), statement)
+		c.must(err)
+	}
 }
 
 // readersReachShortcuts shows that the readers' requests are ones which the shortcuts answer. A fault may have reset the API's counts.
@@ -274,7 +297,7 @@ func (c *campaign) check() {
 
 	// Promise 1.
 	const path = "CASE home WHEN 100 THEN '1/' || (SELECT parent FROM namespaces WHERE id = 100) || '/100/' ELSE '1/20/' END AS traversal_path"
-	all(withoutSecret, tables("ticks", "links", "namespaces", "notes", "grants", "watchers"))(c.pipeline)
+	all(withoutSecret, tables("ticks", "links", "seldom", "namespaces", "notes", "grants", "watchers"))(c.pipeline)
 	for table, columns := range map[string]string{"docs": "id, rev, home, confidential, body, weight", "notes": "*"} {
 		rows := "SELECT " + columns + ", ARRAY(SELECT user_id FROM watchers WHERE doc = id ORDER BY 1) AS watcher_ids, (SELECT user_id FROM owners WHERE doc = id) AS owner, " + path + " FROM " + table
 		c.equal("shown_"+table, rows)
