@@ -73,7 +73,7 @@ func (d ddl) exec(ctx context.Context, sql string) error {
 
 func (d ddl) create(ctx context.Context, c life.Create) error {
 	name := d.db.Name(c.Table.Name)
-	err := d.exec(ctx, c.Layout.CreateSQL(name, c.Table, d.storage(), c.Additions, c.CopyOf.Definition.Columns))
+	err := d.exec(ctx, c.Layout.CreateSQL(name, c.Table, d.storage(), c.Additions, c.CopyOf.Columns))
 	if code := warehouse.Code(err); c.Table.Carried != "" && code != 0 && !isAboutServer(code) {
 		return control.Report{AsOf: d.heartbeats.now(), Text: fmt.Sprintf(
 			"ClickHouse table %s has to be replaced, and what was added to it does not fit the new one (%s); drop or change the column, index, TTL or setting that it names",

@@ -26,7 +26,7 @@ func restamp(t warehouse.Table) Step {
 // renames in the parts alone: the next merge blanks the column, or no later change of the table ever ends (ClickHouse issue 113459).
 func (f Facts) mayBeTorn(t Table) bool {
 	l := layout.New(t.Schema, f.Target)
-	return t.OlderThanServer && !l.NeedsCopy(t.Definition.Columns) && l.NeedsRename(t.Definition.Columns)
+	return t.OlderThanServer && !l.NeedsCopy(t.Columns) && l.NeedsRename(t.Columns)
 }
 
 // fit gives a table the columns of the schema in its stamp, and the configuration's indexes.
@@ -51,7 +51,7 @@ func (f Facts) fit(t Table) Plan {
 
 func (f Facts) fitColumns(t Table, l layout.Layout) (plan Plan) {
 	alter := func(clause string) { plan.Steps = append(plan.Steps, Alter{Table: t.Name, Clause: clause}) }
-	wanted, existing := l.Indexes(), t.Definition.Columns
+	wanted, existing := l.Indexes(), t.Columns
 	for _, name := range t.Indexes {
 		if wanted[name] == "" { // it would keep its column from changing
 			alter("DROP INDEX " + warehouse.Quote(name))
