@@ -57,6 +57,7 @@ func TestTwins(t *testing.T) {
 	}{
 		{list, "add n_big bigint; swap n n_big", rebuild, "id:1 n_big:2 v:3 n:4"},
 		{list, "add n_big bigint; swap n n_big; drop n_big", "revision", "id:1 v:3 n:4"},
+		{list, "add n_big bigint; swap n n_big; drop n_big, add n_big bigint", rebuild, "id:1 v:3 n:4 n_big:5"},
 		{list, "add n_big bigint; swap n n_big; swap n n_big", rebuild, "id:1 n:2 v:3 n_big:4"},
 		{list, "add n_big bigint; drop n; rename n_big n", rebuild, "id:1 v:3 n:4"},
 		{list, "add v_new text; drop v, rename v_new v", rebuild, "id:1 n:2 v:4"},

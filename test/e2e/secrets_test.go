@@ -165,7 +165,8 @@ func (c *campaign) keepSecrets(stop context.Context) error {
 			return err
 		}
 	}
-	if a.widening%3 == 2 { // until it is dropped, the old column may be published under the twin's name
+	// The old column is published under the twin's name until it is dropped, and so is the next twin if it takes that name between two readings of the catalog.
+	for a.widening%3 != 0 {
 		if err := session.transact(a.widen()); err != nil {
 			return err
 		}
