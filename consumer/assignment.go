@@ -67,3 +67,8 @@ func positions(entries []warehouse.Entry) []int64 {
 	}
 	return offsets
 }
+
+// firstGap returns the place of the first entry that has one, or -1.
+func firstGap(entries []warehouse.Entry) int {
+	return slices.IndexFunc(entries, func(e warehouse.Entry) bool { return e.Gap != 0 })
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -130,7 +129,7 @@ func (r *replayer) tend(ctx context.Context, facts *life.Facts, serving *inserte
 	if r.err != nil {
 		return false, r.stumble(ctx, facts.Replay, r.err)
 	}
-	if i := slices.IndexFunc(r.twin.entries, func(e warehouse.Entry) bool { return e.Gap != 0 }); i >= 0 {
+	if i := firstGap(r.twin.entries); i >= 0 {
 		cause := fmt.Sprintf("topic %s, partition %d has lost part of its history, so it cannot be replayed; the table stays as it is", r.topic.Name, r.partitions[i])
 		r.refuse(facts.Replay, control.GapReport(cause, r.target.Name, 0))
 		return true, nil

@@ -170,7 +170,7 @@ func (s *sink) storeBatch(ctx context.Context) error {
 func (s *sink) report(ctx context.Context, asOf event.Time) error {
 	var r control.Report
 	seen, refusal := s.inserter.collector.seen, s.replayer.refusal
-	if i := slices.IndexFunc(s.inserter.entries, func(e warehouse.Entry) bool { return e.Gap != 0 }); i >= 0 {
+	if i := firstGap(s.inserter.entries); i >= 0 {
 		cause := fmt.Sprintf("records of topic %s, partition %d were deleted or damaged before they reached ClickHouse", s.topic.Name, s.partitions[i])
 		r = control.GapReport(cause, s.target.Name, max(seen[i], asOf))
 		if !s.loggedGap {

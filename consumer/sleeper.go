@@ -79,7 +79,7 @@ func (s *sleeper) doze(ctx context.Context, in *inserter) (event.Time, error) {
 		return 0, s.wakeInTurn(ctx)
 	}
 	// A rest commits later than its mark, so a table that has read the whole topic has read that mark.
-	sound := in.table.Schema != nil && !slices.ContainsFunc(in.entries, func(e warehouse.Entry) bool { return e.Gap != 0 })
+	sound := in.table.Schema != nil && firstGap(in.entries) < 0
 	if news.rest.Whole && sound && !hasPassed(in.entries, news.rest) {
 		err := in.passMark(ctx, news.rest.Mark)
 		s.since = time.Now()
