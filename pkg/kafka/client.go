@@ -3,7 +3,6 @@
 package kafka
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,6 +22,7 @@ type Cluster struct {
 	security []kgo.Opt
 	client   *kgo.Client
 	Admin    *kadm.Client
+	putters  putters
 	// capable says that the brokers have passed CheckFeatures.
 	capable atomic.Bool
 }
@@ -33,9 +33,8 @@ func Connect(c *config.Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	cluster := &Cluster{config: c, security: security}
-	client, err := cluster.newClient(kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
-		kgo.RecordDeliveryTimeout(10*time.Second), kgo.AllowIdempotentProduceCancellation())
+	cluster := &Cluster{config: c, security: security, putters: putters{clients: map[string]*kgo.Client{}}}
+	client, err := cluster.newClient()
 	if err != nil {
 		return nil, config.Invalid(fmt.Errorf("kafka.brokers: %w", err))
 	}
@@ -43,17 +42,10 @@ func Connect(c *config.Config) (*Cluster, error) {
 	return cluster, nil
 }
 
-// Close closes this connection, but not the clients made from it.
-func (c *Cluster) Close() { c.client.Close() }
-
-// Put writes one record to a topic that has one partition. A nil value deletes the key.
-func (c *Cluster) Put(ctx context.Context, topic, key string, value []byte) error {
-	record := &kgo.Record{Topic: topic, Key: []byte(key), Value: value}
-	if err := c.client.ProduceSync(ctx, record).FirstErr(); err != nil {
-		c.client.PurgeTopicsFromProducing(topic) // or a topic that was created again is refused for good
-		return fmt.Errorf("write to topic %s: %w", topic, explain(err))
-	}
-	return nil
+// Close closes this connection, but not the feeds and writers made from it.
+func (c *Cluster) Close() {
+	c.putters.close()
+	c.client.Close()
 }
 
 func (c *Cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
