@@ -46,7 +46,7 @@ func withServers(m *testing.M) (err error) {
 		pipelines.Store(rand.Int32N(1 << 30)) // earlier runs have left their roles there
 		servers, err = stack.External(ctx)
 	} else {
-		servers, err = stack.Start(ctx, stack.Options{Devstack: binaries.Devstack, Embedded: stack.EmbeddedFromEnv(), Cluster: stack.ClusterFromEnv(), Guarded: true})
+		servers, err = stack.Start(ctx, stack.Options{Devstack: binaries.Devstack, Embedded: stack.EmbeddedFromEnv(), Cluster: stack.ClusterFromEnv(), Guarded: true, Lean: true})
 	}
 	if err != nil {
 		return err

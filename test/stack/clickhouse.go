@@ -17,7 +17,8 @@ const clickHouseSettings = `<clickhouse>
   <tcp_port>%d</tcp_port>
   <http_port>%d</http_port>
   <query_log><database>system</database><table>query_log</table></query_log>
-  <logger><level>fatal</level><console>1</console></logger>
+  <logger><console>1</console></logger>
+  <log-level>warning</log-level>
   <users_config>%s</users_config>
   <shutdown_wait_unfinished>1</shutdown_wait_unfinished>
   %s
@@ -25,7 +26,7 @@ const clickHouseSettings = `<clickhouse>
 `
 
 const clickHouseUsers = `<clickhouse>
-  <profiles><default/></profiles>
+  <profiles><default>%s</default></profiles>
   <quotas><default/></quotas>
   <users>
     <default>
@@ -40,6 +41,12 @@ const clickHouseUsers = `<clickhouse>
   </users>
 </clickhouse>
 `
+
+// clickHouseLean is the profile of Options.Lean. It saves a tenth of a small query's time.
+const clickHouseLean = `<log_queries>0</log_queries>
+    <query_profiler_real_time_period_ns>0</query_profiler_real_time_period_ns>
+    <query_profiler_cpu_time_period_ns>0</query_profiler_cpu_time_period_ns>
+    <memory_profiler_step>0</memory_profiler_step>`
 
 // clickHouseStrict has the checks of grants that a packaged server's configuration turns on.
 const clickHouseStrict = `<access_control_improvements>
@@ -69,6 +76,8 @@ type ClickHouse struct {
 	URL, HTTPURL string
 
 	native, relay, web int
+	// profile has the settings that all users share.
+	profile string
 }
 
 func (s *Stack) startClickHouse(ctx context.Context) error {
@@ -77,6 +86,9 @@ func (s *Stack) startClickHouse(ctx context.Context) error {
 		return err
 	}
 	s.ClickHouse, s.ClickHouseURL, s.ClickHouseHTTPURL = c.Server, c.URL, c.HTTPURL
+	if s.opts.Lean {
+		c.profile = clickHouseLean
+	}
 	return c.start(ctx, "")
 }
 
@@ -133,7 +145,7 @@ func (c *ClickHouse) start(ctx context.Context, settings string, further ...Clic
 		err,
 		os.Mkdir(c.Dir, 0o700),
 		os.WriteFile(c.Dir+".xml", fmt.Appendf(nil, clickHouseSettings, c.native, c.web, users, settings), 0o644),
-		os.WriteFile(users, fmt.Appendf(nil, clickHouseUsers, accounts), 0o644),
+		os.WriteFile(users, fmt.Appendf(nil, clickHouseUsers, c.profile, accounts), 0o644),
 	); err != nil {
 		return fmt.Errorf("write ClickHouse's configuration: %w", err)
 	}

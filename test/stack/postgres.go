@@ -28,6 +28,7 @@ shared_buffers = 512MB
 max_wal_size = 4GB
 dynamic_shared_memory_type = mmap
 timezone = 'UTC'
+fsync = %t
 `
 
 // postgresAccess trusts everyone except the members of password_users.
@@ -46,6 +47,7 @@ type Postgres struct {
 
 	bin   string
 	port  int
+	fsync bool
 	owner *syscall.Credential
 }
 
@@ -91,7 +93,7 @@ func (s *Stack) newPostgres(bin string) (_ *Postgres, err error) {
 	if s.external {
 		return nil, ErrExternal
 	}
-	p := &Postgres{Server: s.newServer("postgres"), bin: bin}
+	p := &Postgres{Server: s.newServer("postgres"), bin: bin, fsync: !s.opts.Lean}
 	if err := s.ports.reserve(&p.port); err != nil {
 		return nil, err
 	}
@@ -124,7 +126,7 @@ func (p *Postgres) create(ctx context.Context, program string, args ...string) e
 	if err := run(cmd); err != nil {
 		return fmt.Errorf("create PostgreSQL's data directory: %w", err)
 	}
-	return errors.Join(p.WriteFile("postgresql.conf", fmt.Appendf(nil, postgresSettings, p.port)), p.WriteFile("pg_hba.conf", []byte(postgresAccess)))
+	return errors.Join(p.WriteFile("postgresql.conf", fmt.Appendf(nil, postgresSettings, p.port, p.fsync)), p.WriteFile("pg_hba.conf", []byte(postgresAccess)))
 }
 
 // WriteFile puts a file into the data directory, for the server alone to read.
