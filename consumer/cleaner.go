@@ -102,11 +102,12 @@ func (c cleaner) cleanPartition(ctx context.Context, waste layout.Waste, partiti
 	if c.target.View {
 		tables = append(tables, config.PathsView)
 	}
-	if err := c.db.Exec(ctx, waste.MergeSQL(partition)); err != nil {
-		return err
-	}
+	// Read before the merge: a backfill that ended during it would pass for merged, and lose the tombstones that hide its rows.
 	passed, err := readLeast(ctx, c.ledgers, tables, func(p warehouse.Progress, _ string) event.Sequence { return p.Passed })
 	if err != nil {
+		return err
+	}
+	if err := c.db.Exec(ctx, waste.MergeSQL(partition)); err != nil {
 		return err
 	}
 	var block uint64
