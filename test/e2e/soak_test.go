@@ -113,7 +113,6 @@ func TestSoak(t *testing.T) {
 			}
 			c := &campaign{pipeline: newPipeline(t, ""), split: second, random: rand.New(rand.NewPCG(seed, 0)), mixer: &mixer{Rand: rand.New(rand.NewPCG(seed, 1)), secret: "token"}, miscount: "0 missing, 0 repeated"}
 			c.author = &author{Rand: rand.New(rand.NewPCG(seed, 2)), oracle: newOracle()}
-			t.Cleanup(c.postMortem)
 			c.begin()
 			var deck []fault
 			for done := 0; done < faults; done += faultsPerRound {
@@ -140,6 +139,7 @@ func (c *campaign) begin() {
 	settings := c.create()
 	c.proxy = c.proxyClickHouse()
 	c.configure(fmt.Sprint("max_row_bytes: ", maxDocBytes, settings))
+	c.Cleanup(c.postMortem) // before the proxy goes
 	if os.Getenv("SOAK_PAIRS") != "" {
 		c.start("producer2", "enricher2", "consumer2")
 	}
@@ -148,11 +148,15 @@ func (c *campaign) begin() {
 	c.in(application, "DELETE FROM sales WHERE id = 0; UPDATE sales SET note = NULL WHERE id = -1")
 }
 
-// postMortem adds to a failure what a stall cannot be explained without: each stage's standing, open transactions and goroutines.
+// postMortem adds to a failure what it cannot be explained without: the stored data, each stage's standing, open transactions and goroutines.
 func (c *campaign) postMortem() {
 	if !c.Failed() {
 		return
 	}
+	kept, err := os.MkdirTemp("", "treeline-failure-")
+	c.must(err)
+	_ = exec.Command("cp", "-a", servers.Dir, c.dir, kept).Run() // files come and go meanwhile
+	c.Logf("%s has a copy of the servers' data and logs, and of state_dir", kept)
 	status, _ := c.command("status")
 	c.Log(status)
 	c.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
@@ -281,7 +285,9 @@ func (c *campaign) work(stop context.Context) error {
 	session := c.writer(stop)
 	beat := time.Duration(max(len(servers.Brokers), 1)) * time.Millisecond // three brokers leave the services less of a small machine
 	for m := c.mixer; ; time.Sleep(time.Duration(m.IntN(50)) * beat) {
-		sql := "INSERT INTO ticks (home) VALUES (20), (100); "
+		// The next change of a row makes up for a lost one, but not for a lost delete. So each transaction gives up a key.
+		m.last++
+		sql := fmt.Sprintf("INSERT INTO ticks (home) VALUES (20), (100); UPDATE t SET id = %d WHERE id = (SELECT min(id) FROM t WHERE id > 0); ", m.last)
 		switch n := m.IntN(100); {
 		case n < 2:
 			sql += m.migration()
