@@ -131,15 +131,20 @@ func (a *attempt) findPath(ctx context.Context, condition func(parameters) strin
 const amongNewest = " SETTINGS final = 0, use_skip_indexes_on_data_read = 0, max_threads = 1"
 
 // hasLeft reports whether rows of a located namespace have begun to move before its path has. Each
-// leaves a tombstone here and a row elsewhere, which are both newer than what the paths have passed.
+// leaves a row elsewhere, and mostly a tombstone here, which are newer than what the paths have passed.
 func (a *attempt) hasLeft(ctx context.Context, p place) (bool, error) {
 	if p.namespace == "" || p.moving {
 		return false, nil
 	}
 	values, anywhere := parameters{}, p
 	anywhere.moving = true
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s HAVING countIf(%[6]s AND %[7]s) > 0 AND countIf(NOT %[6]s) > 0"+amongNewest,
-		noCells, warehouse.Quote(a.request.GetView()), column.ViewVersion, a.state.passed(config.PathsView), anywhere.condition(values), p.condition(values), column.ViewDeleted), values)
+	here, passed := p.condition(values), a.state.passed(config.PathsView)
+	signs := fmt.Sprintf("countIf(NOT %s) > 0", here)
+	if event.Sequence(a.state.tables[a.request.GetView()].Epoch) <= passed { // A view that was built since has never had the rows here.
+		signs += fmt.Sprintf(" AND countIf(%s AND %s) > 0", here, column.ViewDeleted)
+	}
+	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s HAVING %s"+amongNewest,
+		noCells, warehouse.Quote(a.request.GetView()), column.ViewVersion, passed, anywhere.condition(values), signs), values)
 	return len(rows) > 0, err
 }
 
