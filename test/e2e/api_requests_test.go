@@ -190,15 +190,14 @@ func TestAPI(t *testing.T) {
 			sql("INSERT INTO t SELECT i, 100 FROM generate_series(10001, 40000) i"), wait,
 			polling(&pb.CountRequest{View: "items", NamespaceId: "100"}, 31000, move("2", "2"), wait, move("1", "20"), wait, move("1", "10")),
 		),
-		treeScenario("the paths lag behind the rows",
-			ch("ALTER TABLE {name}.namespace_traversal_paths ADD CONSTRAINT refuse CHECK id != 100"), move("1", "20"),
+		treeScenario("the paths lag behind the rows", refusing("namespace_traversal_paths", "id != 100",
+			move("1", "20"),
 			untilCH("SELECT count() = 1000 FROM {name}.items FINAL WHERE traversal_path = '7/1/20/100/'"),
 			replies("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
 			// A rebuilt view has no tombstones under the old path.
 			sql("ALTER TABLE t ALTER id TYPE bigint"), untilCH("SELECT startsWith(type, 'Int64') FROM system.columns WHERE database = '{name}' AND table = 'items' AND name = 'id'"),
 			replies("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
-			ch("ALTER TABLE {name}.namespace_traversal_paths DROP CONSTRAINT refuse"),
-		),
+		)),
 		{
 			name: "every type", before: everyType, compare: tables("t"),
 			settings: "tables: [{name: t}, {name: namespaces}]\nhierarchy: {table: namespaces, parent: parent, views: [{name: items, table: t, namespace: n}]}",
