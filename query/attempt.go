@@ -143,7 +143,7 @@ func (a *attempt) askView(ctx context.Context, where place) (found bool, err err
 		if found, err = a.request.askView(ctx, a, sel); err != nil {
 			return false, err
 		}
-		if where.moving, err = a.hasLeft(ctx, where); err != nil || !where.moving {
+		if where.moving, err = a.hasLeft(ctx, a.request.GetView(), where); err != nil || !where.moving {
 			return found, err
 		}
 	}

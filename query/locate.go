@@ -130,27 +130,10 @@ func (a *attempt) findPath(ctx context.Context, condition func(parameters) strin
 // amongNewest ends a statement about recent versions, of which there are mostly none.
 const amongNewest = " SETTINGS final = 0, use_skip_indexes_on_data_read = 0, max_threads = 1"
 
-// hasLeft reports whether rows of a located namespace have begun to move before its path has. Each
-// leaves a row elsewhere, and mostly a tombstone here, which are newer than what the paths have passed.
-func (a *attempt) hasLeft(ctx context.Context, p place) (bool, error) {
+// hasLeft reports whether a located namespace's rows in a view or a shortcut have begun to move before its path has.
+// They are then elsewhere, and newer than what the paths have passed. A table that was rebuilt meanwhile has no trace of them here.
+func (a *attempt) hasLeft(ctx context.Context, table string, p place) (bool, error) {
 	if p.namespace == "" || p.moving {
-		return false, nil
-	}
-	values, anywhere := parameters{}, p
-	anywhere.moving = true
-	here, passed := p.condition(values), a.state.passed(config.PathsView)
-	signs := fmt.Sprintf("countIf(NOT %s) > 0", here)
-	if event.Sequence(a.state.tables[a.request.GetView()].Epoch) <= passed { // A view that was built since has never had the rows here.
-		signs += fmt.Sprintf(" AND countIf(%s AND %s) > 0", here, column.ViewDeleted)
-	}
-	rows, err := a.read(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s > fromUnixTimestamp64Micro(%d) AND %s HAVING %s"+amongNewest,
-		noCells, warehouse.Quote(a.request.GetView()), column.ViewVersion, passed, anywhere.condition(values), signs), values)
-	return len(rows) > 0, err
-}
-
-// hasStrayed is hasLeft for a shortcut, where a move need not leave a tombstone. A false alarm only sends the request to the view.
-func (a *attempt) hasStrayed(ctx context.Context, table string, p place) (bool, error) {
-	if p.namespace == "" {
 		return false, nil
 	}
 	values, anywhere := parameters{}, p

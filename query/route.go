@@ -74,11 +74,11 @@ func (a *attempt) follow(ctx context.Context, r *route, where place) (found bool
 	if table.Basis != r.layout.Basis(view.Epoch) || table.Columns != warehouse.Describe(r.layout.Columns) || where.changed > table.Passed || !a.isLike(ctx, r) {
 		return false, errDetour
 	}
-	strayed := false
+	left := false
 	if found, err = r.ask(ctx); err == nil {
-		strayed, err = a.hasStrayed(ctx, r.table, where)
+		left, err = a.hasLeft(ctx, r.table, where)
 	}
-	if strayed || warehouse.Code(err) != 0 { // if the request is at fault, the view will say so
+	if left || warehouse.Code(err) != 0 { // if the request is at fault, the view will say so
 		return false, errDetour
 	}
 	if err == nil {
