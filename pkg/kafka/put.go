@@ -47,9 +47,12 @@ func (p *putters) get(c *Cluster, topic string) (*kgo.Client, error) {
 
 func (p *putters) drop(topic string, client *kgo.Client) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.clients[topic] == client { // or another caller has dropped it
+	current := p.clients[topic] == client // or another caller has dropped it
+	if current {
 		delete(p.clients, topic)
+	}
+	p.mu.Unlock()
+	if current {
 		client.Close()
 	}
 }
