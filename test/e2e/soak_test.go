@@ -81,7 +81,7 @@ type campaign struct {
 
 // TestSoak disturbs everything under a random workload, and checks the promises after every few faults.
 // SOAK_SEEDS lists the seeds, and SOAK_FAULTS gives the number of faults for each. SOAK_ONLY picks kinds of fault by a regular expression.
-// SOAK_SOURCES=2 puts some of the tables on a second server, and SOAK_PAIRS=1 runs a second producer, enricher and consumer.
+// SOAK_SOURCES=2 puts some of the tables on a second server, and SOAK_PAIRS=1 runs two of each service.
 func TestSoak(t *testing.T) {
 	needsOwnServers(t)
 	faults, err := strconv.Atoi(cmp.Or(os.Getenv("SOAK_FAULTS"), "5"))
@@ -141,7 +141,7 @@ func (c *campaign) begin() {
 	c.configure(fmt.Sprint("max_row_bytes: ", maxDocBytes, settings))
 	c.Cleanup(c.postMortem) // before the proxy goes
 	if os.Getenv("SOAK_PAIRS") != "" {
-		c.start("producer2", "enricher2", "consumer2")
+		c.start("producer2", "enricher2", "consumer2", "api2")
 	}
 	all(start("producer", "enricher", "consumer", "api"), wait, audited("siphon_ticks", "id"))(c.pipeline)
 	c.auditSecrets()
@@ -291,7 +291,7 @@ func (c *campaign) work(stop context.Context) error {
 		switch n := m.IntN(100); {
 		case n < 2:
 			sql += m.migration()
-		case n < 5:
+		case n < 12:
 			sql += "UPDATE namespaces SET parent = 30 - parent WHERE id = 100"
 		case n < 25:
 			sql += fmt.Sprintf("INSERT INTO links (tick, label) VALUES (%d, %d)", m.IntN(200)-100, m.IntN(9))

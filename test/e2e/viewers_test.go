@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -29,10 +30,13 @@ var (
 
 // view polls as a stranger, as users with access, and as those who have just lost it. It may get no answer, but never a wrong one.
 func (c *campaign) view() func(context.Context) error {
-	api, random := c.grpc(), rand.New(rand.NewPCG(c.random.Uint64(), 0))
+	apis, random := []pb.QueryServiceClient{c.grpc()}, rand.New(rand.NewPCG(c.random.Uint64(), 0))
+	if c.services["api2"] != nil {
+		apis = append(apis, pb.NewQueryServiceClient(c.grpcTransport(), c.address("api2"), connect.WithGRPC()))
+	}
 	return func(stop context.Context) error {
 		for ; stop.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			v := visit{api, c.author.oracle, oneOf(random, docTables...), max(int(c.author.users.Load())-random.IntN(3*usersAtOnce), 0)}
+			v := visit{oneOf(random, apis...), c.author.oracle, oneOf(random, docTables...), max(int(c.author.users.Load())-random.IntN(3*usersAtOnce), 0)}
 			brief, cancel := context.WithTimeout(c.Context(), 2*time.Second)
 			err := oneOf(random, v.listByKey, v.listByOrder, v.count)(brief)
 			cancel()
