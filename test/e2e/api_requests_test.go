@@ -194,7 +194,9 @@ func TestAPI(t *testing.T) {
 			move("1", "20"),
 			untilCH("SELECT count() = 1000 FROM {name}.items FINAL WHERE traversal_path = '7/1/20/100/'"),
 			replies("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
-			// A rebuilt view has no tombstones under the old path.
+			// A view that was replayed or rebuilt need have no tombstones under the old path.
+			ch("DELETE FROM {name}.items WHERE traversal_path = '7/1/10/100/'"),
+			replies("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
 			sql("ALTER TABLE t ALTER id TYPE bigint"), untilCH("SELECT startsWith(type, 'Int64') FROM system.columns WHERE database = '{name}' AND table = 'items' AND name = 'id'"),
 			replies("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
 		)),
