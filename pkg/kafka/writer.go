@@ -132,11 +132,11 @@ func (w *Writer) fail(err error) { w.failure.CompareAndSwap(nil, &err) }
 // while the buffer is full. A nil value is a tombstone. Commit reports failures.
 func (w *Writer) Write(topic string, partition int32, key, value []byte) {
 	if w.began.IsZero() {
-		w.began = time.Now()
 		w.edges.Add(1)
 		if err := cmp.Or(w.cluster.awaitMarkers(w.ctx, w.unmarked), w.client.BeginTransaction()); err != nil {
 			w.fail(fmt.Errorf("begin a Kafka transaction: %w", err))
 		}
+		w.began = time.Now()
 	}
 	if watcher := w.watcher.Load(); watcher != nil {
 		(*watcher)(topic, partition, key)
@@ -188,7 +188,8 @@ func (w *Writer) keep(b []byte) []byte {
 	return b
 }
 
-// Age says how long the transaction has been open; 0 if none is.
+// Age says how long the transaction has been open; 0 if none is. It leaves out the wait for the last one's markers.
+// Callers commit by it, so on slow brokers each transaction would otherwise be due with its first record, and a backlog would never shrink.
 func (w *Writer) Age() time.Duration {
 	if w.began.IsZero() {
 		return 0
