@@ -8,6 +8,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -218,6 +219,8 @@ func madeByHand(topic string, settings map[string]*string) step {
 			_, err := admin.CreateTopic(ctx, 1, 1, settings, p.expand(topic))
 			p.must(err)
 		})
+		// The controller answers before the broker knows.
+		p.until(topic+" is listed", func() bool { return slices.Contains(p.topics(), p.expand(topic)) })
 	}
 }
 
