@@ -59,9 +59,9 @@ bench:
 	go test -v -run '^$$' -bench . -benchtime 1x -timeout 120m ./test/bench
 
 ## test: every test; those that need servers start their own (PG_BINDIR picks the PostgreSQL)
-# The e2e tests build the binary themselves, so the test cache cannot tell when they are stale.
+# The e2e tests build the binary themselves, so the test cache cannot tell when they are stale. Vetting is left to lint.
 test:
-	go test -count=1 -timeout 80m -parallel 4 ./...
+	go test -vet=off -count=1 -timeout 80m -parallel 4 ./...
 
 ## test-external: the e2e tests on the servers in POSTGRES_URL, KAFKA_BROKERS and CLICKHOUSE_URL (RUN picks tests)
 test-external:
