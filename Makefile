@@ -60,8 +60,9 @@ bench:
 
 ## test: every test; those that need servers start their own (PG_BINDIR picks the PostgreSQL)
 # The e2e tests build the binary themselves, so the test cache cannot tell when they are stale. Vetting is left to lint.
+# They start first, so that the other packages run while the tests of outages mostly wait.
 test:
-	go test -vet=off -count=1 -timeout 80m -parallel 4 ./...
+	go test -vet=off -count=1 -timeout 80m -parallel 5 ./test/e2e ./...
 
 ## test-external: the e2e tests on the servers in POSTGRES_URL, KAFKA_BROKERS and CLICKHOUSE_URL (RUN picks tests)
 test-external:

@@ -46,7 +46,8 @@ const clickHouseUsers = `<clickhouse>
 const clickHouseLean = `<log_queries>0</log_queries>
     <query_profiler_real_time_period_ns>0</query_profiler_real_time_period_ns>
     <query_profiler_cpu_time_period_ns>0</query_profiler_cpu_time_period_ns>
-    <memory_profiler_step>0</memory_profiler_step>`
+    <memory_profiler_step>0</memory_profiler_step>
+    <fsync_metadata>0</fsync_metadata>`
 
 // clickHouseStrict has the checks of grants that a packaged server's configuration turns on.
 const clickHouseStrict = `<access_control_improvements>

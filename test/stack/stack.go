@@ -26,7 +26,7 @@ type Options struct {
 	// Guarded gives Apache Kafka two further ports, with TLS, logins and ACLs, and the policy in Limits.java.
 	Guarded bool
 	// Lean saves work that the tests have no use for. The first ClickHouse neither logs nor profiles its queries,
-	// and PostgreSQL does not sync its files: they outlast its crash, but would not outlast the machine's.
+	// and neither its definitions nor PostgreSQL's files are synced: they outlast a server's crash, but would not outlast the machine's.
 	Lean bool
 	// Detached lets the servers outlive this process. By default they die with it.
 	Detached bool
