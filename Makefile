@@ -62,7 +62,7 @@ bench:
 # The e2e tests build the binary themselves, so the test cache cannot tell when they are stale. Vetting is left to lint.
 # They start first, so that the other packages run while the tests of outages mostly wait.
 test:
-	go test -vet=off -count=1 -timeout 80m -parallel 5 ./test/e2e ./...
+	go test -vet=off -count=1 -timeout 80m -parallel 4 ./test/e2e ./...
 
 ## test-external: the e2e tests on the servers in POSTGRES_URL, KAFKA_BROKERS and CLICKHOUSE_URL (RUN picks tests)
 test-external:
