@@ -91,9 +91,11 @@ func secretStaysHome(p *pipeline) {
 	chIs("SELECT countIf(position(create_table_query, '"+secret+"') > 0) FROM system.tables WHERE database = '{name}'", "0")(p)
 }
 
-// secretColumns returns the names that the columns with the secret have now.
+// secretColumns returns the names that the columns with the secret have now. In an empty table only their defaults tell.
 func (p *pipeline) secretColumns() []string {
-	return strings.Fields(p.pgValue("SELECT string_agg(DISTINCT key, ' ') FROM t, json_each_text(row_to_json(t)) WHERE value LIKE '" + secret + "%'"))
+	return strings.Fields(p.pgValue(`SELECT string_agg(key, ' ') FROM (
+		SELECT key FROM t, json_each_text(row_to_json(t)) WHERE value LIKE '` + secret + `%'
+		UNION SELECT column_name FROM information_schema.columns WHERE table_name = 't' AND column_default LIKE '%` + secret + `%') AS found`))
 }
 
 func withoutSecret(p *pipeline) { p.equal("siphon_t", "TABLE t", p.secretColumns()...) }
@@ -129,6 +131,7 @@ func TestSchemas(t *testing.T) {
 			steps: []step{
 				stopped(sql("ALTER TABLE t RENAME token TO api_token; CREATE TABLE copy (LIKE t INCLUDING ALL); INSERT INTO copy TABLE t; DROP TABLE t; ALTER TABLE copy RENAME TO t")),
 				stuck("excluded column token", "api_token"), reconfigure("tables: [{name: t, exclude: [api_token]}]"),
+				wait, withoutSecret, sql("DELETE FROM t"),
 			},
 		},
 		{
