@@ -151,7 +151,7 @@ func TestEveryMoment(t *testing.T) {
 			lagging(sql("UPDATE t SET home = 20, title = 'moved' WHERE id = 2", "UPDATE t SET n = 1 WHERE id = 2")),
 			neverInView("title = 'moved' AND traversal_path != '1/20/'"), chIs("SELECT count() FROM {name}.audit_items WHERE title = 'moved'", "2"),
 			lagging(sql("UPDATE t SET title = 'before' WHERE id = 2", "UPDATE namespaces SET parent = 2 WHERE id = 20", "UPDATE t SET title = 'after' WHERE id = 2")),
-			neverInView("title = 'after' AND traversal_path != '2/20/'"),
+			neverInView("(title = 'before' AND traversal_path NOT IN ('1/20/', '2/20/') OR title = 'after' AND traversal_path != '2/20/')"),
 			// The move takes 'before' along, and a mark just after it lets the view show that.
 			chIs("SELECT argMin(traversal_path, version) FROM {name}.audit_items WHERE NOT deleted AND title = 'before'", "1/20/"),
 			lagging(sql("INSERT INTO namespaces VALUES (30, 1)", "UPDATE t SET home = 30, title = 'brief' WHERE id = 2", "UPDATE t SET home = 10, title = '' WHERE id = 2", "DELETE FROM namespaces WHERE id = 30")),
