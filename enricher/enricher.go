@@ -4,10 +4,13 @@ package enricher
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
+	"treeline/pkg/forget"
 	"treeline/pkg/identity"
 	"treeline/pkg/kafka"
 	"treeline/pkg/service"
@@ -29,14 +32,15 @@ func (s Service) Run(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	}
-	var topics, written []string
+	var topics []string
+	written := map[string]kafka.Layout{}
 	targets, parts := map[string]config.Target{}, map[string]int32{}
 	for _, t := range s.Config.Targets() {
 		if t.View {
 			topics, targets[t.Topic], parts[t.Topic] = append(topics, t.Topic), t, s.Config.EnricherParts(t)
-			written = append(written, t.Topic)
+			written[t.Topic] = kafka.Data
 			for _, name := range s.Config.PartNames(t) {
-				written = append(written, s.Config.ChangelogTopic(name))
+				written[s.Config.ChangelogTopic(name)] = kafka.Changelog
 			}
 		}
 	}
@@ -49,9 +53,14 @@ func (s Service) Run(ctx context.Context) error {
 		if err := s.Identity.Check(ctx, identity.Database, identity.Consumers); err != nil { // Kafka may have been away at the start
 			return err
 		}
-		if err := s.Kafka.Mend(ctx, s.Log, written...); err != nil {
+		if err := s.Kafka.Mend(ctx, s.Log, slices.Sorted(maps.Keys(written))...); err != nil {
 			return err
 		}
+		brake, err := forget.StartBrake(ctx, stage.Env(s), s.Config.EnricherGroup(), written)
+		if err != nil {
+			return err
+		}
+		defer brake.Stop()
 		return s.Kafka.Share(ctx, s.Log, s.Config.EnricherGroup(), parts, func(ctx context.Context, unit kafka.Unit, _ *kafka.Member) error {
 			if unit.Topic == kafka.Unsubscribed {
 				return nil

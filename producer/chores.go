@@ -17,19 +17,35 @@ type chores struct {
 	catalog *catalog
 }
 
-// janitorTopics also takes the control topic, which has no owner, if the source is postgres.
-func (s Service) janitorTopics(tables []*table) (topics []forget.Topic) {
-	for _, t := range tables {
-		topics = append(topics, forget.Topic{Name: s.Config.TableTopic(t.rules.Name), Layout: kafka.Data, Judge: forget.Events(s.Registry.Lookup)})
-	}
-	state := []string{s.Config.CheckpointTopic(), s.Config.DeadLetterTopic()}
+// ownTopics also takes the control topic, which has no owner, if the source is postgres.
+func (s Service) ownTopics(tableTopics []string) map[string]kafka.Layout {
+	layouts := map[string]kafka.Layout{s.Config.CheckpointTopic(): kafka.State, s.Config.DeadLetterTopic(): kafka.State}
 	if s.Config.Source == "" {
-		state = append(state, s.Config.ControlTopic())
+		layouts[s.Config.ControlTopic()] = kafka.State
 	}
-	for _, name := range state {
-		topics = append(topics, forget.Topic{Name: name, Layout: kafka.State})
+	for _, name := range tableTopics {
+		layouts[name] = kafka.Data
 	}
-	return topics
+	return layouts
+}
+
+// tendTopics tells the brake and the janitor which tables the producer has.
+func (p *producer) tendTopics(tables []*table) {
+	var names []string
+	for _, t := range tables {
+		names = append(names, p.Config.TableTopic(t.rules.Name))
+	}
+	layouts := p.ownTopics(names)
+	p.brake.SetTopics(layouts)
+	var topics []forget.Topic
+	for name, layout := range layouts {
+		topic := forget.Topic{Name: name, Layout: layout}
+		if layout == kafka.Data {
+			topic.Judge = forget.Events(p.Registry.Lookup)
+		}
+		topics = append(topics, topic)
+	}
+	p.janitor.SetTopics(topics)
 }
 
 func (c *chores) do(chore forget.Chore) {

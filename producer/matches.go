@@ -201,7 +201,7 @@ func (p *producer) letGo(ctx context.Context) error {
 func (p *producer) setTables(tables []*table) {
 	p.catalog.tables, p.loads.tables, p.purges.tables = tables, tables, tables
 	p.repairs.tables, p.reports.tables, p.chores.tables = tables, tables, tables
-	p.janitor.SetTopics(p.janitorTopics(tables))
+	p.tendTopics(tables)
 }
 
 // attach gives a table its topic, and reports whether the stored rest, which may be nil, is kept.

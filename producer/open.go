@@ -31,6 +31,7 @@ type startup struct {
 	reader *reader
 	peers  *peers
 	writer *kafka.Writer
+	brake  *forget.Brake
 	stream *stream
 
 	cursor      *cursor
@@ -47,6 +48,9 @@ func (s *startup) close() {
 	}
 	if s.writer != nil {
 		s.writer.Close()
+	}
+	if s.brake != nil {
+		s.brake.Stop()
 	}
 	s.reader.close()
 	s.peers.close()
@@ -109,6 +113,9 @@ func (s *startup) prepare(ctx context.Context) (_ *producer, _ *postgres.Server,
 	defer announce(s.Log, "preparing the topics, the publication and the schemas", len(s.Config.Tables))()
 	written := append(s.topicNames(), s.Config.CheckpointTopic(), s.Config.DeadLetterTopic(), s.Config.SchemaTopic(), s.Config.ControlTopic())
 	if err := s.Kafka.Mend(ctx, s.Log, written...); err != nil {
+		return nil, nil, err
+	}
+	if s.brake, err = forget.StartBrake(ctx, stage.Env(s.Service), s.Config.ProducerID(), s.ownTopics(s.topicNames())); err != nil {
 		return nil, nil, err
 	}
 	if err := s.takeOver(ctx); err != nil {
@@ -254,7 +261,8 @@ func (s *startup) assemble(tables []*table) *producer {
 		hasRules: slices.ContainsFunc(c.Views, func(v config.View) bool { return v.Rules() != nil }),
 	}
 	p.reports = &reports{board: s.Board, whole: s.subject(), tables: tables, loads: p.loads, parking: p.parking, purges: p.purges}
-	p.janitor = forget.NewJanitor(stage.Env(s.Service), s.writer, s.janitorTopics(tables)...)
+	p.brake, p.janitor = s.brake, forget.NewJanitor(stage.Env(s.Service), s.writer)
+	p.tendTopics(tables)
 	p.chores = &chores{log: s.Log, tables: tables, topics: p.topics, loads: p.loads, catalog: p.catalog}
 	return p
 }

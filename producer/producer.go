@@ -49,6 +49,7 @@ type producer struct {
 	marks       *marks
 	reports     *reports
 	janitor     *forget.Janitor
+	brake       *forget.Brake
 	chores      *chores
 
 	message message // reused

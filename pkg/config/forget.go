@@ -13,6 +13,8 @@ type Forgetting struct {
 	Compaction time.Duration
 	// ErasureLife is how long a record without a value stays once it has been compacted.
 	ErasureLife time.Duration
+	// Look is the time between two looks for a broker's copy that is out of sync. It is well under ErasureLife.
+	Look time.Duration
 }
 
 const minForgetAfter = time.Second
@@ -20,8 +22,8 @@ const minForgetAfter = time.Second
 // Forgetting returns the steps for forget_after.
 func (c *Config) Forgetting() Forgetting {
 	const day = 24 * time.Hour
-	round := c.ForgetAfter / 8
-	return Forgetting{Round: round, Grace: 3 * round, Compaction: min(c.ForgetAfter/10, day), ErasureLife: min(max(c.ForgetAfter/7, time.Second), day)}
+	round, life := c.ForgetAfter/8, min(max(c.ForgetAfter/7, time.Second), day)
+	return Forgetting{Round: round, Grace: 3 * round, Compaction: min(c.ForgetAfter/10, day), ErasureLife: life, Look: min(life/4, time.Minute)}
 }
 
 // FirstRound is the time from a process's start to its first round. It is not a whole Round, or one that is restarted daily would have none.

@@ -6,6 +6,7 @@
 //
 // No deleted row may come back. A delete is erased only once compaction has removed its row, so a reader that begins later
 // never meets that. For one that began earlier the janitor first raises the horizon, and a Guard makes a reader behind that start over.
+// A Brake keeps the brokers from dropping what one of them has yet to copy.
 package forget
 
 import (

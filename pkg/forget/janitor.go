@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"treeline/pkg/config"
 	"treeline/pkg/kafka"
+	"treeline/pkg/service"
 	"treeline/pkg/stage"
 )
 
@@ -69,12 +71,27 @@ func (j *Janitor) SetTopics(topics []Topic) { j.topics.Store(&topics) }
 func (j *Janitor) Chores() <-chan Chore { return j.chores }
 
 // Run returns when ctx ends. A fault is reported, and stops neither the owner nor the work on other topics.
+// A topic that the Brake has paused gets its round when it is resumed.
 func (j *Janitor) Run(ctx context.Context) {
-	Rounds(ctx, j.env.Config.Forgetting(), func() {
-		for _, t := range *j.topics.Load() {
-			Report(ctx, j.env.Log, j.env.Board, "topic "+t.Part.Name(t.Name), j.tend(ctx, t))
+	times := j.env.Config.Forgetting()
+	Rounds(ctx, times, func() {
+		began := time.Now()
+		paused := j.tendAll(ctx, *j.topics.Load())
+		for len(paused) > 0 && time.Since(began) < times.Round && service.Sleep(ctx, times.Look) == nil {
+			paused = j.tendAll(ctx, paused)
 		}
 	})
+}
+
+func (j *Janitor) tendAll(ctx context.Context, topics []Topic) (paused []Topic) {
+	for _, t := range topics {
+		if err := j.tend(ctx, t); errors.Is(err, kafka.ErrPaused) {
+			paused = append(paused, t)
+		} else {
+			Report(ctx, j.env.Log, j.env.Board, "topic "+t.Part.Name(t.Name), err)
+		}
+	}
+	return paused
 }
 
 func (j *Janitor) tend(ctx context.Context, t Topic) error {
@@ -83,7 +100,10 @@ func (j *Janitor) tend(ctx context.Context, t Topic) error {
 	if !exists {
 		return err
 	}
-	unpaced := j.env.Kafka.PaceCompaction(ctx, t.Name, t.Layout)
+	unpaced := j.env.Kafka.Compaction().Pace(ctx, t.Name, t.Layout)
+	if errors.Is(unpaced, kafka.ErrPaused) {
+		return unpaced // The copy that is out of sync may still have the rows whose deletes would be erased.
+	}
 	if t.Judge == nil {
 		return errors.Join(unpaced, j.nudgeMap(ctx, topic))
 	}

@@ -33,8 +33,9 @@ type round struct {
 	ends []int64
 	last []time.Time
 	// unsettled is each partition's first record that a later round has to see again, or else its end.
-	unsettled   []int64
-	hasOutdated bool
+	unsettled []int64
+	// hasRows says that the round has met a record of a row, and hasOutdated one with a value in a dropped column.
+	hasRows, hasOutdated bool
 }
 
 func (r *round) run(ctx context.Context) (err error) {
@@ -52,8 +53,6 @@ func (r *round) run(ctx context.Context) (err error) {
 	if slices.Equal(r.settled(), r.ends) {
 		return nil
 	}
-	// Under new settings the open segment has yet to be closed, however old its rows are.
-	fresh := r.note.ForgetAfter != r.env.Config.ForgetAfter
 	r.due, r.unsettled = time.Now().Add(-r.times.Grace), slices.Clone(r.ends)
 	if err := r.survey(ctx); err != nil {
 		return err
@@ -69,7 +68,8 @@ func (r *round) run(ctx context.Context) (err error) {
 		}
 		from = found.reached
 	}
-	if fresh || !slices.Equal(r.unsettled, r.ends) {
+	// However old the rows are, their segment may be open still: none is closed in time under other settings, or during a pause.
+	if r.hasRows {
 		if err := r.ask(ctx, Chore{Topic: r.topic.Name, Nudge: true, Outdated: r.hasOutdated}); err != nil {
 			return err
 		}
@@ -180,6 +180,7 @@ func (r *round) gather(ctx context.Context, from []int64) (f finding, err error)
 		if v != unconcerned && (v != live || !closed) {
 			r.unsettled[p] = min(r.unsettled[p], record.Offset)
 		}
+		r.hasRows = r.hasRows || v != unconcerned
 		r.hasOutdated = r.hasOutdated || v == outdated
 		if !due {
 			return err

@@ -1,11 +1,11 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -106,15 +106,15 @@ func (c *Cluster) Audit(ctx context.Context, names ...string) (a Audit, err erro
 	return a, err
 }
 
-// readSettings leaves out the topics that it is refused, where Admin would fail for all.
-func (c *Cluster) readSettings(ctx context.Context, names []string) (map[string]map[string]string, error) {
+// readSettings reads all settings, or only some. It leaves out the topics that it is refused, where Admin would fail for all.
+func (c *Cluster) readSettings(ctx context.Context, names []string, only ...string) (map[string]map[string]string, error) {
 	all := map[string]map[string]string{}
 	if len(names) == 0 {
 		return all, nil
 	}
 	request := kmsg.NewPtrDescribeConfigsRequest()
 	for _, name := range names {
-		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name})
+		request.Resources = append(request.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: only})
 	}
 	response, err := request.RequestWith(ctx, c.client)
 	if err != nil {
@@ -144,7 +144,7 @@ func (c *Cluster) Mend(ctx context.Context, log *slog.Logger, names ...string) e
 		log.Warn("going on with too few copies", "error", err)
 	}
 	for _, f := range slices.Backward(audit.Flaws) { // the limits come before a policy that would enforce them
-		err := alter(ctx, c.Admin.AlterTopicConfigs, f.Topic, map[string]string{f.Setting: f.Wanted})
+		err := alter(ctx, c.Admin.AlterTopicConfigs, map[string]string{f.Setting: f.Wanted}, f.Topic)
 		refusal, refused := errors.AsType[*kerr.Error](err)
 		switch {
 		case err == nil:
@@ -160,44 +160,20 @@ func (c *Cluster) Mend(ctx context.Context, log *slog.Logger, names ...string) e
 	return nil
 }
 
-// alter changes some of a topic's settings together.
-func alter(ctx context.Context, send alterFunc, topic string, settings map[string]string) error {
+// alter changes some settings together, in each of the topics. It returns the first refusal.
+func alter(ctx context.Context, send alterFunc, settings map[string]string, topics ...string) error {
 	var changes []kadm.AlterConfig
 	for name, value := range settings {
 		changes = append(changes, kadm.AlterConfig{Name: name, Value: &value})
 	}
-	results, err := send(ctx, changes, topic)
-	if err == nil && len(results) > 0 {
-		err = withReason(results[0].Err, results[0].ErrMessage)
+	results, err := send(ctx, changes, topics...)
+	for _, r := range results {
+		err = cmp.Or(err, withReason(r.Err, r.ErrMessage))
 	}
 	return err
 }
 
 func milliseconds(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 1), 10) }
-
-// PaceCompaction gives a topic the settings that follow from forget_after, unless it has them.
-func (c *Cluster) PaceCompaction(ctx context.Context, topic string, layout Layout) error {
-	times := c.config.Forgetting()
-	wanted := map[string]string{"max.compaction.lag.ms": milliseconds(times.Compaction), "delete.retention.ms": milliseconds(times.ErasureLife)}
-	if layout == Data { // or a segment that has just been closed could be compacted before the readers have come to its end
-		wanted["min.compaction.lag.ms"] = milliseconds(times.Compaction)
-	}
-	if times.Compaction < time.Minute { // which is how long a broker keeps the files that it has compacted
-		wanted["file.delete.delay.ms"] = milliseconds(times.Compaction / 4)
-	}
-	settings, err := c.readSettings(ctx, []string{topic})
-	if err != nil {
-		return err
-	}
-	maps.DeleteFunc(wanted, func(name, value string) bool { return settings[topic][name] == value })
-	if len(wanted) == 0 {
-		return nil
-	}
-	if err := alter(ctx, c.Admin.AlterTopicConfigs, topic, wanted); err != nil {
-		return fmt.Errorf("set %s of topic %s: %w", strings.Join(slices.Sorted(maps.Keys(wanted)), ", "), topic, explainLimit(err))
-	}
-	return nil
-}
 
 // durability returns the number of copies for a new topic, or -1 for the brokers' own, and adds to its
 // settings how many must have each write. Where the brokers' defaults are safe already, they stay.

@@ -178,7 +178,7 @@ func (c *Cluster) AdmitLargeRows(ctx context.Context, names ...string) error {
 }
 
 func (c *Cluster) raiseLimit(ctx context.Context, send alterFunc, topic string) error {
-	if err := alter(ctx, send, topic, map[string]string{"max.message.bytes": strconv.Itoa(c.maxBatchBytes())}); err != nil {
+	if err := alter(ctx, send, map[string]string{"max.message.bytes": strconv.Itoa(c.maxBatchBytes())}, topic); err != nil {
 		return explainLimit(fmt.Errorf("raise max.message.bytes of topic %s to %d: %w", topic, c.maxBatchBytes(), err))
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -13,7 +14,7 @@ import (
 
 func (p *pipeline) withKafka(use func(context.Context, *kgo.Client, *kadm.Client), options ...kgo.Opt) {
 	p.Helper()
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(servers.KafkaBrokers, ",")...))...)
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(p.brokers, ",")...))...)
 	p.must(err)
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -129,4 +130,20 @@ func (p *pipeline) compactEagerly(on bool) {
 		_, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "segment.ms", Value: &segment}, {Name: "min.cleanable.dirty.ratio", Value: &dirty}}, p.topics()...)
 		p.must(err)
 	})
+}
+
+func (p *pipeline) untilInSync() {
+	p.untilEachPartition("every copy is in sync", func(d kadm.PartitionDetail) bool { return len(d.ISR) == len(d.Replicas) })
+}
+
+func (p *pipeline) untilEachPartition(what string, reached func(kadm.PartitionDetail) bool) {
+	p.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
+		p.until(what, func() bool {
+			time.Sleep(200 * time.Millisecond)
+			topics, err := admin.ListTopicsWithInternal(ctx)
+			each := err == nil
+			topics.EachPartition(func(d kadm.PartitionDetail) { each = each && reached(d) })
+			return each
+		})
+	}, kgo.MetadataMinAge(100*time.Millisecond))
 }

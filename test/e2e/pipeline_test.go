@@ -34,8 +34,8 @@ type pipeline struct {
 	secURL string
 	// clickhouseURL names the database, and clickhouseKeys are further keys of that section, each after a comma.
 	clickhouseURL, clickhouseKeys string
-	// kafkaKeys is the same for that section.
-	kafkaKeys string
+	// brokers and kafkaKeys are the same for that section.
+	brokers, kafkaKeys string
 	// shards are the instances of its own, if it has any.
 	shards []shard
 	// replicas has a connection to each, if its database is replicated.
@@ -72,7 +72,7 @@ func removeAfter(t *testing.T, server *stack.Server) {
 
 func newPipelineOn(t *testing.T, postgresURL, options string) *pipeline {
 	p := &pipeline{
-		T: t, name: fmt.Sprintf("p%d", pipelines.Add(1)), dir: t.TempDir(), postgresURL: postgresURL, binary: treeline,
+		T: t, name: fmt.Sprintf("p%d", pipelines.Add(1)), dir: t.TempDir(), postgresURL: postgresURL, brokers: servers.KafkaBrokers, binary: treeline,
 		sessions: map[string]*pgx.Conn{}, services: map[string]*stack.Process{},
 	}
 	var err error
@@ -250,7 +250,7 @@ func (p *pipeline) configure(settings string) {
 		settings = fmt.Sprintf("sources: {sec: {url: %q}}\n%s", p.secURL, settings)
 	}
 	p.must(os.WriteFile(p.config, fmt.Appendf(nil, "name: %s\npostgres: {url: %q}\nkafka: {brokers: [%q]%s}\nclickhouse: {url: %q%s}\nstate_dir: %q\n%s\n",
-		p.name, p.url(p.name, p.name), servers.KafkaBrokers, p.kafkaKeys, p.clickhouseURL, p.clickhouseKeys, filepath.Join(p.dir, "state"), settings), 0o600))
+		p.name, p.url(p.name, p.name), p.brokers, p.kafkaKeys, p.clickhouseURL, p.clickhouseKeys, filepath.Join(p.dir, "state"), settings), 0o600))
 }
 
 // start runs a command, which may have flags, as a service. Digits after its name tell instances apart.

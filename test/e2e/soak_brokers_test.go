@@ -61,15 +61,3 @@ func (c *campaign) loseBrokers(brokers ...*stack.Server) {
 	c.idle(5 * time.Second)
 	c.must(stack.StartTogether(c.Context(), brokers...))
 }
-
-func (c *campaign) untilInSync() {
-	c.withKafka(func(ctx context.Context, _ *kgo.Client, admin *kadm.Client) {
-		c.until("every copy is in sync", func() bool {
-			time.Sleep(200 * time.Millisecond)
-			topics, err := admin.ListTopicsWithInternal(ctx)
-			inSync := err == nil
-			topics.EachPartition(func(p kadm.PartitionDetail) { inSync = inSync && len(p.ISR) == len(servers.Brokers) })
-			return inSync
-		})
-	})
-}

@@ -24,12 +24,13 @@ log.cleaner.dedupe.buffer.size=2097152
 
 const clusterNodes = 3
 
-func (s *Stack) startKafkaCluster(ctx context.Context, jars string) error {
+// StartBrokers starts a Kafka of three nodes. It returns them by their ids, and their addresses.
+func (s *Stack) StartBrokers(ctx context.Context) (nodes []*Server, addresses string, err error) {
 	var brokers, controllers, voters []string
 	for id := range clusterNodes {
 		var broker, controller int
 		if err := s.ports.reserve(&broker, &controller); err != nil {
-			return err
+			return nil, "", err
 		}
 		brokers, controllers = append(brokers, loopback(broker)), append(controllers, loopback(controller))
 		voters = append(voters, fmt.Sprintf("%d@%s", id, controllers[id]))
@@ -38,13 +39,19 @@ func (s *Stack) startKafkaCluster(ctx context.Context, jars string) error {
 		node := s.newServer("kafka")
 		node.probe = func(ctx context.Context) error { return probeKafka(ctx, address) }
 		settings := fmt.Appendf(nil, kafkaSettings, address, controllers[id], node.Dir)
-		if err := node.installKafka(ctx, filepath.Join(jars, "*"), fmt.Appendf(settings, clusterSettings, id, strings.Join(voters, ","))); err != nil {
-			return err
+		if err := node.installKafka(ctx, filepath.Join(s.tools.kafkaJars, "*"), fmt.Appendf(settings, clusterSettings, id, strings.Join(voters, ","))); err != nil {
+			return nil, "", err
 		}
-		s.Brokers = append(s.Brokers, node)
+		nodes = append(nodes, node)
 	}
-	s.Kafka, s.KafkaBrokers = s.Brokers[0], strings.Join(brokers, ",")
-	return StartTogether(ctx, s.Brokers...)
+	return nodes, strings.Join(brokers, ","), StartTogether(ctx, nodes...)
+}
+
+func (s *Stack) startKafkaCluster(ctx context.Context) (err error) {
+	if s.Brokers, s.KafkaBrokers, err = s.StartBrokers(ctx); err == nil {
+		s.Kafka = s.Brokers[0]
+	}
+	return err
 }
 
 // StartTogether is for servers of which none is ready without a majority.

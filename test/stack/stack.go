@@ -101,7 +101,7 @@ func (s *Stack) start(ctx context.Context) error {
 			return s.startEmbeddedBroker(ctx)
 		}
 		if s.opts.Cluster {
-			return s.startKafkaCluster(ctx, s.tools.kafkaJars)
+			return s.startKafkaCluster(ctx)
 		}
 		return s.startApacheKafka(ctx, s.tools.kafkaJars)
 	})
