@@ -24,10 +24,13 @@ import (
 // bench is a topic with one partition, and its owner. Its broker never compacts.
 type bench struct {
 	*testing.T
+	fake    *kfake.Cluster
 	env     stage.Env
 	topic   kafka.Topic
 	writer  *kafka.Writer
 	version event.Version
+	// nudged says whether the last round asked for a nudge.
+	nudged bool
 }
 
 var (
@@ -54,6 +57,7 @@ func newBench(t *testing.T, forgetAfter time.Duration) *bench {
 	fake, err := kfake.NewCluster(kfake.NumBrokers(1))
 	b.must(err)
 	t.Cleanup(fake.Close)
+	b.fake = fake
 	c := &config.Config{Name: "p", ForgetAfter: forgetAfter, Kafka: config.Kafka{Brokers: fake.ListenAddrs(), Partitions: 1, ReplicationFactor: -1}}
 	cluster, err := kafka.Connect(c)
 	b.must(err)
@@ -94,6 +98,7 @@ func (b *bench) write(script string) {
 func (b *bench) round(before func()) (erased []string, outdated bool) {
 	time.Sleep(2 * time.Millisecond) // past the grace of a forget_after of a millisecond
 	j := NewJanitor(b.env, b.writer)
+	b.nudged = false
 	done := make(chan error)
 	go func() {
 		done <- (&round{Janitor: j, topic: b.topic, judge: Events(lookUp), times: b.env.Config.Forgetting(), paced: true}).run(b.Context())
@@ -110,6 +115,7 @@ func (b *bench) round(before func()) (erased []string, outdated bool) {
 				before = nil
 			}
 			outdated = outdated || chore.Outdated
+			b.nudged = b.nudged || chore.Nudge
 			chore.Erase(func(partition int32, key []byte) {
 				erased = append(erased, string(key))
 				b.writer.Write("p.t", partition, key, nil)
@@ -155,6 +161,21 @@ func TestWhatIsErased(t *testing.T) {
 				t.Errorf("erased %v, outdated %t; want %q, %t", erased, outdated, c.want, c.outdated)
 			}
 		})
+	}
+}
+
+// A later record closes no segment while compaction is paused.
+func TestRowsGetOneNudge(t *testing.T) {
+	b := newBench(t, time.Millisecond)
+	for turn := range 2 {
+		b.write("+a")
+		time.Sleep(2 * time.Millisecond)
+		for _, want := range []bool{true, false} {
+			b.write("1")
+			if b.round(nil); b.nudged != want {
+				t.Fatalf("turn %d: nudged is %t", turn, b.nudged)
+			}
+		}
 	}
 }
 
