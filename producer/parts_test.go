@@ -12,6 +12,7 @@ import (
 	"treeline/pkg/config"
 	"treeline/pkg/control"
 	"treeline/pkg/event"
+	"treeline/pkg/forget"
 	"treeline/pkg/kafka"
 	"treeline/pkg/tracking"
 )
@@ -42,7 +43,7 @@ func newBench(tables int) *bench {
 		schema := event.Schema{Epoch: 1, Revision: 1, Partitions: 1, Columns: []column.Column{{ID: 1, Type: text, Key: 1}, {ID: 2, Type: text}}}
 		b.tables = append(b.tables, &table{Table: &tracking.Table{Name: name, Schema: schema}, index: i, role: role{mayRest: true}, output: publisherState{registered: 1, key: []int{0}}})
 	}
-	s := &startup{Service: Service{Config: &config.Config{Name: "p", MaxRowBytes: 100}, Log: slog.New(slog.DiscardHandler)}, cursor: &cursor{}, stored: &control.Checkpoint{}}
+	s := &startup{Service: Service{Config: &config.Config{Name: "p", MaxRowBytes: 100}, Log: slog.New(slog.DiscardHandler)}, cursor: &cursor{}, stored: &control.Checkpoint{}, brake: &forget.Brake{}}
 	b.producer = s.assemble(b.tables)
 	b.checkpoint.writer, b.topics.writer, b.publisher.deadLetters.writer = b, b, b
 	for _, t := range b.tables {
