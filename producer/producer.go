@@ -332,6 +332,9 @@ func (p *producer) commit(ctx context.Context) error {
 	if _, err := p.writer.Commit(); err != nil {
 		return err
 	}
+	if err := p.writer.AwaitVisible(); err != nil { // to the checkpoint's readers, a slot that is ahead of it is a gap
+		return err
+	}
 	p.topics.committed()
 	if p.stream != nil && !p.cursor.meeting {
 		p.stream.confirm(p.cursor.position.End)

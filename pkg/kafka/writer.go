@@ -133,7 +133,7 @@ func (w *Writer) fail(err error) { w.failure.CompareAndSwap(nil, &err) }
 func (w *Writer) Write(topic string, partition int32, key, value []byte) {
 	if w.began.IsZero() {
 		w.edges.Add(1)
-		if err := cmp.Or(w.cluster.awaitMarkers(w.ctx, w.unmarked), w.client.BeginTransaction()); err != nil {
+		if err := cmp.Or(w.AwaitVisible(), w.client.BeginTransaction()); err != nil {
 			w.fail(fmt.Errorf("begin a Kafka transaction: %w", err))
 		}
 		w.began = time.Now()
@@ -216,6 +216,9 @@ func (w *Writer) Commit() (int64, error) {
 	clear(w.lingering)
 	return w.last.Offset, nil
 }
+
+// AwaitVisible returns once readers can see all that was committed. Kafka acknowledges a commit before that.
+func (w *Writer) AwaitVisible() error { return w.cluster.awaitMarkers(w.ctx, w.unmarked) }
 
 // Close drops the open transaction. The next writer with this id aborts it.
 func (w *Writer) Close() { w.client.Close() }

@@ -1,10 +1,14 @@
 package e2e
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"treeline/pkg/config"
 	"treeline/pkg/control"
@@ -52,6 +56,18 @@ func untilDeletePublished(table string) step {
 	}
 }
 
+// checkpointHidden keeps the producer's commits from its checkpoint's readers during the steps, as a late marker does.
+func checkpointHidden(steps ...step) step {
+	return func(p *pipeline) {
+		p.withKafka(func(ctx context.Context, client *kgo.Client, _ *kadm.Client) {
+			p.must(client.BeginTransaction())
+			p.must(client.ProduceSync(ctx, &kgo.Record{Topic: p.name + "._checkpoint", Key: []byte("in the way")}).FirstErr())
+			all(steps...)(p)
+			p.must(client.EndTransaction(p.Context(), kgo.TryAbort))
+		}, kgo.TransactionalID(p.name+".other"), kgo.TransactionTimeout(patience))
+	}
+}
+
 func TestGaps(t *testing.T) {
 	const deleteRow = "DELETE FROM t WHERE id = 2"
 	runScenarios(t, []scenario{
@@ -59,6 +75,10 @@ func TestGaps(t *testing.T) {
 		{
 			name:  "replaced slot",
 			steps: []step{stopped(dropSlot, sql(deleteRow, "SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')")), fails("snapshot t", "--all"), recoversFromGap("replaced")},
+		},
+		{
+			name:  "a commit that does not show yet is no gap",
+			steps: []step{checkpointHidden(sql(deleteRow), untilLog("still has an open transaction"), succeeds("check", "PostgreSQL: ok"))},
 		},
 		{
 			name: "database restored from a dump", settings: "tables: [{name: t, exclude: [token]}]", compare: all(withoutSecret, secretStaysHome),
