@@ -214,10 +214,13 @@ func (c *collector) takeFrom(ctx context.Context, b *batch, i int, below int64) 
 			b.ahead[i], b.tied[i], b.repeat = from, false, nil // a batch that this table cannot take was never inserted
 			return nil
 		}
+		if c.target.View && q.Folded() {
+			q.Extend() // A new table that began to serve behind compaction would have to be filled again.
+		}
 		traced := false
 		if err == nil {
 			switch {
-			case c.target.Of != "" && q.Folded() && from.toTable != nil && c.serves(b.entries[i]):
+			case c.target.View && q.Folded() && from.toTable != nil && c.serves(b.entries[i]):
 				return errFolded
 			case c.gate.holds(&e) && !b.tied[i]:
 				b.held = true
@@ -226,8 +229,6 @@ func (c *collector) takeFrom(ctx context.Context, b *batch, i int, below int64) 
 				return nil // no batch may end between a move and its trace
 			case e.IsMove():
 				traced = isTraceOf(q.Second(), &e) && q.Second().Offset < below
-			case e.IsTrace() && from.toTable != nil && c.serves(b.entries[i]):
-				return errFolded
 			}
 			err = c.add(b, i, &e, from)
 		}
@@ -259,7 +260,7 @@ func (c *collector) makeRoom(ctx context.Context, b *batch) {
 	b.full = b.bytes > c.allowance.bytes() && b.repeat == nil // a repeat queues like any batch, but has to reach its ends
 }
 
-// errFolded reports a trace without its move, or any record that is gone from a shortcut's topic.
+// errFolded reports that a record is gone from the topic of a view or a shortcut. It may have been a row's tombstone at its last place.
 // What is left would hide a row, or count it twice, until the records that replaced the others had arrived.
 var errFolded = errors.New("compaction has removed part of a change that the table had yet to take")
 

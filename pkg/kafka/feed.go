@@ -29,7 +29,7 @@ type Queue struct {
 	Partition int32
 	// Next is the offset after all that was taken.
 	Next int64
-	// End is where the partition ended when the feed was opened.
+	// End is where the partition ended when the feed was opened, or at the last Extend.
 	End int64
 	// Lost says that records at the requested offset had been deleted. Next starts after them.
 	Lost bool
@@ -202,6 +202,9 @@ func (q *Queue) passesOver(r *kgo.Record) bool {
 func (q *Queue) Folded() bool {
 	return q.folded || len(q.records) > 0 && q.skips(q.records[0])
 }
+
+// Extend moves End on to where the committed records ended at the last fetch.
+func (q *Queue) Extend() { q.End = max(q.End, q.stable) }
 
 func (q *Queue) skips(r *kgo.Record) bool {
 	const abort = 0

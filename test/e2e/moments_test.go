@@ -65,12 +65,13 @@ func neverInView(condition string) step {
 	return all(wait, chIs("SELECT count() FROM {name}.audit_items WHERE NOT deleted AND "+condition, "0"))
 }
 
+func untilTopicHas(topic, text string) step {
+	return func(p *pipeline) { p.until(topic+" has "+text, func() bool { return p.topicHas(topic, text) }) }
+}
+
 // staysOutOfView expects no row with the title to reach the view, although it reaches the view's topic.
 func staysOutOfView(title string) step {
-	return func(p *pipeline) {
-		p.until("the view's topic has the row", func() bool { return p.topicHas("{name}.items", title) })
-		all(pause(2*time.Second), chIs("SELECT count() FROM {name}.items WHERE title = '"+title+"'", "0"))(p)
-	}
+	return all(untilTopicHas("{name}.items", title), pause(2*time.Second), chIs("SELECT count() FROM {name}.items WHERE title = '"+title+"'", "0"))
 }
 
 func (p *pipeline) topicHas(topic, text string) bool {
@@ -230,6 +231,20 @@ func TestEveryMoment(t *testing.T) {
 				p.compactEagerly(false)
 			},
 			watching("SELECT count() FROM {name}.items FINAL WHERE id < 3", "2", start("consumer")),
+		),
+		trackerScenario("a move stays whole when a later epoch has replaced its trace",
+			sql("DELETE FROM t WHERE id = 1"), wait,
+			stop("consumer"), sql("UPDATE namespaces SET parent = 20 WHERE id = 10", "UPDATE t SET title = 'moved' WHERE id = 2"), untilTopicHas("{name}.items", "moved"),
+			sql("UPDATE t SET title = 'replaced' WHERE id = 2"), untilTopicHas("{name}.items", "replaced"),
+			stop("enricher"), sql("UPDATE namespaces SET parent = 1 WHERE id = 10", "UPDATE t SET title = 'back' WHERE id = 2"),
+			func(p *pipeline) {
+				p.compactEagerly(true) // so that the rebuild does not go through the move
+				p.until("the table's topic is compacted", func() bool { return !p.topicHas("{name}.public.t", "replaced") })
+				all(deleteTopic("{name}._changelog.items"), start("enricher"), untilTopicHas("{name}.items", "back"), pause(3*time.Second))(p)
+				p.until("the view's topic is compacted", func() bool { return !p.topicHas("{name}.items", "moved") })
+				p.compactEagerly(false)
+			},
+			watching("SELECT count() FROM {name}.items FINAL", "1", start("consumer")),
 		),
 		trackerScenario("deleted rows stay deleted under a TTL",
 			func(p *pipeline) {
