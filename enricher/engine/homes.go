@@ -13,9 +13,14 @@ type home struct {
 	path []byte
 	// Only the last scan can be under way. A round of 0 means that there was none.
 	earlier, last moveScan
+	// stirred is one more than the last round in which it may have left its path, or 0.
+	stirred int64
 	// returnPlanned is one more than the last round in which a row was published elsewhere than at path. It is not stored.
 	returnPlanned int64
 }
+
+// mayHaveReturned reports whether a row that the last scan finds in its place may have been elsewhere since it was published.
+func (h *home) mayHaveReturned(r *row) bool { return max(r.round, h.earlier.round) < h.stirred }
 
 // A moveScan republishes one home's rows under a new path, as part of a batch. It rewrites none of them: its own record overrides the
 // paths that they were stored with, as far as the batch's cursor has come. It skips the rows of its round and later, whose paths are no older.
@@ -49,7 +54,7 @@ func (s *homes) get(id []byte) *home {
 			clear(s.cache)
 		}
 		r := avro.NewReader(s.store.Get(key(moveScanSpace, id)))
-		h = &home{path: s.store.Get(key(pathSpace, id)), earlier: readMoveScan(&r), last: readMoveScan(&r)}
+		h = &home{path: s.store.Get(key(pathSpace, id)), earlier: readMoveScan(&r), last: readMoveScan(&r), stirred: r.Long()}
 		s.cache[string(id)] = h
 	}
 	return h
@@ -92,10 +97,24 @@ func (s *homes) planReturn(id []byte) {
 	}
 }
 
+// stir plans a move that publishes a home's rows also if they are at its path.
+func (s *homes) stir(id []byte) {
+	if hasKeys(s.store, key(indexSpace, id, nil)) {
+		h := s.get(id)
+		h.stirred = s.progress.Round + 1
+		s.put(id, h)
+		s.jobs.add(moveJob, id)
+	}
+}
+
 // beginScan makes a home part of the batch that is under way.
 func (s *homes) beginScan(id []byte) {
 	h := s.get(id)
 	h.earlier = h.last
 	h.last = moveScan{s.progress.Round, s.progress.Batch, s.settledPath(id)}
-	s.store.Set(key(moveScanSpace, id), h.last.append(h.earlier.append(nil)))
+	s.put(id, h)
+}
+
+func (s *homes) put(id []byte, h *home) {
+	s.store.Set(key(moveScanSpace, id), avro.AppendLong(h.last.append(h.earlier.append(nil)), h.stirred))
 }

@@ -19,6 +19,7 @@ const (
 	moveJob
 	lookupJob
 	retryJob
+	stirJob
 )
 
 // A jobQueue holds the work that waits for a cut. It is kept in the store, so that there can be any amount

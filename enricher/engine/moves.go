@@ -112,9 +112,10 @@ func (m *mover) gatherRows(id []byte) {
 func (m *mover) moveRow(rowKey []byte) {
 	m.budget.spend(0)
 	r, _ := m.rows.get(rowKey)
-	scan := m.homes.get(r.publishedHome).last
+	home := m.homes.get(r.publishedHome)
+	scan := home.last
 	switch {
-	case r.round >= scan.round, bytes.Equal(r.path, scan.path):
+	case r.round >= scan.round, bytes.Equal(r.path, scan.path) && !home.mayHaveReturned(&r):
 	case r.unpublished || m.deferred.has(rowKey): // It moves when its change is published, and no mark passes before.
 		r.round = m.progress.Round
 		m.rows.put(rowKey, &r)

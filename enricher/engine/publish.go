@@ -54,6 +54,8 @@ func (p *publisher) emitAt(rowKey []byte, r *row, path, arrays []byte) {
 	if r.unpublished {
 		ev.Op = r.op
 		ev.LSN = p.progress.Lineage.publishedLSN(r.origin, r.lsn)
+	} else if bytes.Equal(path, r.path) {
+		ev.Op = event.Read // Nothing is new but its version.
 	}
 	cause := max(r.version, event.Version(p.progress.Cut))
 	if len(r.path) > 0 && !bytes.Equal(path, r.path) && !p.planner.pathsOnly() {

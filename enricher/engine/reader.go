@@ -183,6 +183,7 @@ func (r *reader) readQueue(i int, q port.Queue, tooNew func(*event.Event) bool) 
 		if !ok {
 			break
 		}
+		r.progress.Peeked(q)
 		var d *decoder
 		var err error
 		*ev, err = event.Decode(value)
@@ -221,6 +222,7 @@ func (r *reader) readQueue(i int, q port.Queue, tooNew func(*event.Event) bool) 
 // cut hands the round to the settler. It takes the mark that each queue has come to, and returns the time that the view can vouch for, or 0.
 func (r *reader) cut(marks []event.Event) event.Time {
 	r.progress.Settling = true
+	r.progress.PassedMark()
 	r.progress.Cut = r.front.sequence()
 	asOf := r.front.asOf
 	for _, m := range marks {

@@ -62,6 +62,8 @@ func (q *logQueue) Peek() (key, value []byte, ok bool) {
 	return nil, nil, false
 }
 
+func (q *logQueue) Folded() bool { return q.next > 0 && (*q.log)[q.next-1].key == nil }
+
 func (q *logQueue) Take() { q.next++ }
 
 // registry outlives crashes, as a real one does.

@@ -10,7 +10,7 @@ import (
 )
 
 // A cut does its jobs in this order. Moves are not among them, and run beside later input.
-var cutJobs = []jobKind{sweepJob, nodeJob, arraysJob, lookupJob, rowJob, retryJob}
+var cutJobs = []jobKind{sweepJob, nodeJob, stirJob, arraysJob, lookupJob, rowJob, retryJob}
 
 // The settler applies a cut: it does the round's jobs, and so publishes the rows that the context has changed.
 // No input is read meanwhile, so every job sees a state that the source really had.
@@ -62,6 +62,8 @@ func (s *settler) drain(kind jobKind) bool {
 			return s.sweep(item, cursor)
 		case nodeJob:
 			return s.tree.settle(item, cursor)
+		case stirJob:
+			return s.tree.stir(item, cursor)
 		case arraysJob:
 			if s.arrays.update(item) {
 				s.settleRow(item, true)

@@ -21,7 +21,7 @@ const (
 	nodeSpace     = 'n' // node: a namespace or a via row
 	childSpace    = 'c' // (parent) node
 	pathSpace     = 'p' // node: its path as of the last cut
-	moveScanSpace = 'h' // node: its last two move scans
+	moveScanSpace = 'h' // node: its last two move scans, and when it was stirred
 	pointerSpace  = 'x' // (pointer) key: a row that has the pointer
 	linkSpace     = 'l' // slot, link's key: a link
 	memberSpace   = 'm' // slot (parent) link's key: the link's value

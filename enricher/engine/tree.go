@@ -117,10 +117,21 @@ func (t *tree) change(id []byte, n node, deleted bool, commit int64) {
 			t.store.Set(key(childSpace, n.parent, id), present)
 		}
 	} else if existed != deleted && bytes.Equal(old.prefix, n.prefix) && bytes.Equal(old.tail, n.tail) {
+		if t.progress.MayHideChanges() {
+			t.planStir(id)
+		}
 		return
 	}
 	t.keepFormer(id, old, existed, commit)
 	t.jobs.add(nodeJob, id)
+	t.planStir(id)
+}
+
+// planStir is for a node that has changed, or may have. Only a namespace that had a path can leave it and return.
+func (t *tree) planStir(id []byte) {
+	if id[0] == namespaceNode && t.store.Get(key(pathSpace, id)) != nil {
+		t.jobs.add(stirJob, id)
+	}
 }
 
 // keepFormer stores what a node was before a commit. What it was between the statements of one is of no account.
@@ -224,8 +235,29 @@ func (t *tree) settle(id, cursor []byte) []byte {
 			t.homes.planMove(id)
 		}
 	}
+	return t.passDown(nodeJob, id, cursor)
+}
+
+// stir is the worker that has the rows below a namespace published again, even if it is back where it was.
+//
+// The paths and a view need not cut at the same marks, so one may show a move that the other has
+// passed over. The API could then tell from no version that it looks for the rows in the wrong place.
+func (t *tree) stir(id, cursor []byte) []byte {
+	if len(cursor) == 0 {
+		if t.store.Get(key(pathSpace, id)) == nil { // It may lie on a cycle.
+			return nil
+		}
+		if id[0] == t.planner.homeKind() {
+			t.homes.stir(id)
+		}
+	}
+	return t.passDown(stirJob, id, cursor)
+}
+
+// passDown gives each of a node's children a job.
+func (t *tree) passDown(kind jobKind, id, cursor []byte) []byte {
 	children := key(childSpace, id, nil)
-	return t.budget.scan(t.store, children, after(children), cursor, func(k, _ []byte) { t.jobs.add(nodeJob, k[len(children):]) })
+	return t.budget.scan(t.store, children, after(children), cursor, func(k, _ []byte) { t.jobs.add(kind, k[len(children):]) })
 }
 
 func (t *tree) endRound() {

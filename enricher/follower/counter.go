@@ -16,13 +16,16 @@ import (
 // It publishes a group's whole tally, never a difference, which a repeated batch or compaction would spoil.
 // All groups go to one partition, so that both halves of a move reach one shard.
 type counter struct {
-	counts *shortcut.Counts
-	store  port.Store
-	out    *writer
+	counts  *shortcut.Counts
+	store   port.Store
+	out     *writer
+	reading *port.Reading
 
 	// changes holds, by group, what the rows have changed since the last flush. bytes is its size.
 	changes map[string]*shortcut.Tally
 	bytes   int
+	// again says that tallies go out even if they are the same. The API tells by their versions that rows have left a path and returned.
+	again bool
 	// cause and needs are the highest of those rows'.
 	cause event.Version
 	needs event.Sequence
@@ -41,9 +44,11 @@ func (c *counter) change(rowKey, _ []byte, row []column.Field, ev *event.Event) 
 	if c.share = c.share[:0]; row != nil {
 		c.share = c.counts.AppendShare(c.share, row, ev.Inexact)
 	}
-	if bytes.Equal(old, c.share) {
+	mayHaveReturned := ev.IsMove() || ev.Op == event.Read || c.reading.MayHideChanges()
+	if bytes.Equal(old, c.share) && !mayHaveReturned {
 		return
 	}
+	c.again = c.again || mayHaveReturned
 	if old != nil {
 		c.add(old, -1)
 	}
@@ -72,7 +77,7 @@ func (c *counter) add(share shortcut.Share, sign int64) {
 }
 
 func (c *counter) flush() {
-	maps.DeleteFunc(c.changes, func(_ string, change *shortcut.Tally) bool { return change.IsZero() })
+	maps.DeleteFunc(c.changes, func(_ string, change *shortcut.Tally) bool { return change.IsZero() && !c.again })
 	groups := slices.Sorted(maps.Keys(c.changes))
 	for _, group := range groups { // all reads first, since the store is fastest at reads in order with no write between
 		c.changes[group].AddFields(c.store.Get(groupKey(group)))
@@ -92,7 +97,7 @@ func (c *counter) flush() {
 		c.out.write(0, c.row[:keyLength], ev)
 	}
 	clear(c.changes)
-	c.bytes = 0
+	c.bytes, c.again = 0, false
 }
 
 func groupKey(group string) []byte { return append([]byte{groupSpace}, group...) }

@@ -75,6 +75,7 @@ func (f *Follower) Step(queues []port.Queue) (more bool, err error) {
 				f.Sated = true
 				break
 			}
+			f.Progress.Peeked(q)
 			switch err := f.take(i, value); {
 			case errors.Is(err, avro.ErrCorrupt), errors.Is(err, event.ErrUnknownSchema):
 				f.Progress.Gaps[i] = event.Lost
@@ -140,6 +141,7 @@ func (f *Follower) passMark() {
 	if least.Passed <= f.passed || f.Progress.FirstGap() >= 0 || f.Progress.InHistory() {
 		return
 	}
+	f.Progress.PassedMark()
 	f.keeper.flush()
 	f.out.mark(least.AsOf, least.Passed)
 	// No answer's asOf gains by a commit before the marks' time moves on, and each commit makes a part that queries have to read.

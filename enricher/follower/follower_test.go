@@ -205,3 +205,37 @@ func TestDamagedRecordStopsTheMarks(t *testing.T) {
 	w.beginEpoch()
 	w.settle()
 }
+
+// TestCountsOfRowsThatReturn sends a row again with the same values. Its tallies go out only if it may have been under another path.
+func TestCountsOfRowsThatReturn(t *testing.T) {
+	for _, test := range []struct {
+		name          string
+		ev            event.Event
+		folded, again bool
+	}{
+		{"an update", event.Event{Op: event.Update}, false, false},
+		{"an update behind compaction", event.Event{Op: event.Update}, true, true},
+		{"a move", event.Event{Op: event.Update, OldPath: []byte("9/")}, false, true},
+		{"published again", event.Event{Op: event.Read}, false, true},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			w := newWorld(t, 1, 1)
+			w.settle()
+			last, err := event.Decode(w.input[0][w.latest[0]])
+			w.must(err)
+			if test.folded {
+				w.input[0] = append(w.input[0], nil)
+			}
+			ev := test.ev
+			ev.Schema, ev.Version, ev.Row = w.view, w.tick(), last.Row
+			w.input[0] = append(w.input[0], ev.Append(nil))
+			w.mark(event.Time(w.tick()))
+			for !w.step(20) {
+			}
+			if again := len(w.output) > partitions; again != test.again { // Each partition gets a mark.
+				t.Fatalf("%d records went out", len(w.output))
+			}
+			w.settle()
+		})
+	}
+}

@@ -146,7 +146,7 @@ func (f *Follower) bind() error {
 		layout, f.keeper = order.Layout, &sorter{order: order, store: f.store, out: &f.out}
 	} else {
 		counts := shortcut.BindCounts(f.Shortcut.View, columns)
-		layout, f.keeper = counts.Layout, &counter{counts: counts, store: f.store, out: &f.out, changes: map[string]*shortcut.Tally{}}
+		layout, f.keeper = counts.Layout, &counter{counts: counts, reading: &f.Progress.Reading, store: f.store, out: &f.out, changes: map[string]*shortcut.Tally{}}
 	}
 	basis := layout.Basis(f.plan.Newest.Epoch)
 	if f.plan.Schema == nil || f.plan.Schema.Basis != basis {

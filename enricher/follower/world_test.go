@@ -204,6 +204,8 @@ func (q queue) Peek() (key, value []byte, ok bool) {
 	return nil, nil, false
 }
 
+func (q queue) Folded() bool { return *q.next > 0 && q.log[*q.next-1] == nil }
+
 func (q queue) Take() { *q.next++ }
 
 type store map[string][]byte

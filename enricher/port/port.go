@@ -23,6 +23,8 @@ type Store interface {
 // Queue is one partition of an input.
 type Queue interface {
 	Peek() (key, value []byte, ok bool)
+	// Folded reports whether compaction has removed records just before the one that Peek returned.
+	Folded() bool
 	Take()
 }
 
@@ -49,7 +51,23 @@ type Reading struct {
 	History []int64 `json:"History"`
 	// Began is the last erasure before the state began to be built.
 	Began control.ErasureNumber `json:"Began,omitempty"`
+	// Folded counts down the marks until the reader is past what compaction has thinned out.
+	Folded int `json:"Folded,omitempty"`
 }
+
+// Peeked notes whether records are missing before a queue's next one. What replaced
+// them may come after the one mark that compaction has left, but not after the next.
+func (r *Reading) Peeked(q Queue) {
+	if q.Folded() {
+		r.Folded = 2
+	}
+}
+
+// PassedMark is for when all queues have come to a mark.
+func (r *Reading) PassedMark() { r.Folded = max(r.Folded-1, 0) }
+
+// MayHideChanges reports whether a record that seems to change nothing may stand for a change and its undoing.
+func (r *Reading) MayHideChanges() bool { return r.Folded > 0 }
 
 // NewReading stands at the start of so many queues.
 func NewReading(queues int) Reading {

@@ -201,6 +201,21 @@ func TestAPI(t *testing.T) {
 			replies("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
 		)),
 		{
+			name: "the paths lag behind a move there and back", before: tree, compare: sameViews,
+			settings: "max_row_bytes: 10000" + strings.Replace(treeSettings(byIDs), "exclude: [body]", "exclude: [body]\n      counts: {by: [project_id]}", 1),
+			steps: []step{
+				// While a link is set aside, items makes no cut. So its rows never go to the path that the paths are left with.
+				sql("UPDATE links SET kind = repeat('x', 20000) WHERE id = 5"), stuck("public.links"), move("1", "20"),
+				untilCH("SELECT traversal_path = '7/1/20/100/' FROM {name}.namespace_traversal_paths FINAL WHERE id = 100"),
+				refusing("namespace_traversal_paths", "id != 100",
+					move("1", "10"), sql("UPDATE links SET kind = 'Epic' WHERE id = 5", "UPDATE t SET title = 'later' WHERE id = 8"),
+					untilCH("SELECT title = 'later' FROM {name}.items FINAL WHERE id = 8"), pause(3*time.Second), // for the marks that follow
+					replies("Count", `{"view": "items", "namespaceId": "100", "filters": [{"column": "id", "op": "OP_GT", "values": ["0"]}]}`, `"count":"1000"`),
+					replies("Count", `{"view": "items", "namespaceId": "100"}`, `"count":"1000"`),
+				),
+			},
+		},
+		{
 			name: "every type", before: everyType, compare: tables("t"),
 			settings: "tables: [{name: t}, {name: namespaces}]\nhierarchy: {table: namespaces, parent: parent, views: [{name: items, table: t, namespace: n}]}",
 			steps: []step{
